@@ -1,0 +1,151 @@
+"""Many fits from one call."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmpa import chunks, inputs
+from jaxmpa.config import Config, split_schedule
+from jaxmpa.engines import ENGINES, xla
+from jaxmpa.problem import Problem, check, history_size, narrow
+from jaxmpa.result import Fit
+from jaxmpa.status import warn_on_failure
+from jaxmpa.training import DEFAULT, as_problem, leading_axes, solve_batch
+
+
+class Options(TypedDict, total=False):
+    """How a batch is run. No result depends on these, beyond rounding.
+
+    Attributes:
+        engine: "auto", "seek", "lanes" or "fused".
+        chunk_size: the problems in one compiled call; by default, set from the memory budget.
+        memory_budget: working memory in bytes: by default 512 MB on a CPU, a quarter of a GPU's.
+        progress: show a bar on runs of more than a few seconds (the default).
+    """
+
+    engine: Literal["auto", "seek", "lanes", "fused"]
+    chunk_size: int | None
+    memory_budget: float | None
+    progress: bool
+
+
+def pick(array: Any, rank: int, shape: tuple[int, ...], flat: np.ndarray, *more: Any) -> Any:
+    """The problems ``flat`` of ``array`` broadcast to ``shape``; ``more`` indexes within each.
+
+    ``rank`` is the number of the array's axes that belong to one problem.
+    """
+    lead = array.shape[: array.ndim - rank]
+    if lead == shape != () and not more and flat[-1] - flat[0] == len(flat) - 1 and len(shape) == 1:
+        return array[flat[0] : flat[-1] + 1]
+    if not lead and not more and isinstance(array, np.ndarray):
+        return array[None].repeat(len(flat), 0)
+    places = np.unravel_index(flat, shape or (1,))[len(shape) - len(lead) :] if lead else ()
+    places = [0 * flat, *(place % size for place, size in zip(places, lead, strict=True))]
+    return array[None][(*(place[:, None] if more else place for place in places), *more)]
+
+
+class Batch(NamedTuple):
+    """Problems whose arguments broadcast to ``shape``, read a few at a time."""
+
+    problem: Problem
+    schedule: np.ndarray | None
+    shape: tuple[int, ...]
+    devices_of: Any
+
+    @staticmethod
+    def of(problem: Problem, n_rows: int) -> Batch:
+        """Check the shapes, for fits of at most ``n_rows`` rows."""
+        if xla.is_traced(problem):
+            raise ValueError("a batch runs outside jit and vmap; inside them, use jax.vmap(fit)")
+        check(problem, n_rows)
+        axes = leading_axes(problem)
+        try:
+            shape = np.broadcast_shapes(*set(axes.values()))
+        except ValueError:
+            given = {name: lead for name, lead in axes.items() if lead}
+            raise ValueError(f"the leading axes do not broadcast: {given}") from None
+        if 0 in shape:
+            raise ValueError(f"the batch is empty: its shape is {shape}")
+        config, schedule = split_schedule(problem.config)
+        # On a CPU these are views, and NumPy slices them much faster.
+        host = jax.tree.map(_on_host_if_cpu, problem._replace(config=config))
+        return Batch(host, schedule, shape, problem.X)
+
+    def load(self, flat: np.ndarray) -> Problem:
+        """The problems with these flat indices, each argument with one leading axis."""
+        initial = self.problem.initial
+        rank = 0 if initial is None else len(self.problem.config.algorithm.initial_shape(1))
+        return Problem(
+            *(
+                jax.tree.map(lambda a, r=r: pick(a, r, self.shape, flat), part)
+                for part, r in zip(self.problem, (1, 2, 1, 1, rank, 0, 0), strict=True)
+            )
+        )
+
+    def run(self, program: Any, load: Any, shape: tuple[int, ...], options: Options) -> Any:
+        """Run ``program`` on what ``load`` reads, for every problem of ``shape``."""
+        if unknown := set(options) - set(Options.__annotations__):
+            raise TypeError(f"unexpected keyword arguments: {sorted(unknown)}")
+        engine = options.get("engine", "auto")
+        if engine not in ENGINES:
+            raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}")
+        limits = options.get("chunk_size"), options.get("memory_budget")
+        where = chunks.plan(math.prod(shape), self._cost(), self.devices_of, *limits)
+        call = functools.partial(program, engine=engine, platform=where.platform)
+        progress = options.get("progress", True)
+        return chunks.run(lambda part: call(part, self.schedule), load, shape, where, progress)
+
+    def _cost(self) -> chunks.Cost:
+        config, (n, d) = self.problem.config, self.problem.X.shape[-2:]
+        m = min(n, d)
+        numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + config.max_epochs
+        numbers += 6 * history_size(config, n, d)
+        visits = min(n * config.max_epochs, config.max_visits or math.inf) + n
+        size = inputs.float_type(self.problem.X).itemsize
+        return chunks.Cost(numbers * size, 1e-10 * (visits * (30 + m * m) + n * m * d))
+
+
+def _on_host_if_cpu(leaf: Any) -> Any:
+    on_cpu = isinstance(leaf, jax.Array) and next(iter(leaf.devices())).platform == "cpu"
+    return np.asarray(leaf) if on_cpu else leaf
+
+
+_solve = xla.program(solve_batch, "engine", "platform")
+
+
+def fit_batch(
+    keys: Array,
+    X: Any,
+    y: Any,
+    config: Config = DEFAULT,
+    *,
+    sample_weight: Any = None,
+    initial_points: Any = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Train many classifiers, on every core, device and process.
+
+    The leading axes of ``keys``, ``X (..., n, d)``, ``y (..., n)``, ``sample_weight (..., n)``,
+    ``initial_points (..., d, d)`` and the numeric fields of ``config`` broadcast as in NumPy, and
+    the result has that shape. The data is read a chunk at a time, so it may be a memmap. ``X``,
+    ``y`` and ``sample_weight`` may also be lists of problems with different numbers of rows.
+
+    A problem with bad values gets a ``status`` and a NaN boundary, and the rest are untouched;
+    one :class:`FitWarning` reports them all. For ``options`` see :class:`Options`.
+
+    >>> keys = jax.random.split(jax.random.key(0), 3)
+    >>> rates = Config(learning_rate=np.array([[0.01], [0.1]]))
+    >>> fit_batch(keys, [[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1], rates).shape
+    (2, 3)
+    """
+    problem = as_problem(keys, X, y, sample_weight, initial_points, config)
+    batch = Batch.of(problem, problem.X.shape[-2])
+    fits = batch.run(_solve, lambda flat: narrow(batch.load(flat)), batch.shape, options)
+    warn_on_failure(fits.status)
+    return fits

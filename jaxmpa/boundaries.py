@@ -1,0 +1,110 @@
+"""What a fit has learned, in the caller's coordinates: one type for each kind of boundary."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa.frame import Frame
+from jaxmpa.geometry import Plane, displacement, dot, unit
+from jaxmpa.start import Bisector
+
+KINDS: dict[str, type[Boundary]] = {}
+"""Every boundary type, by the name under which it is saved."""
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Boundary:
+    """A subclass lists its arrays as fields, and becomes a frozen pytree that can be saved.
+
+    Every field may carry the leading axes of a batch.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        if kind is not None:
+            cls.kind, KINDS[kind] = kind, jax.tree_util.register_dataclass(cls)
+
+    @property
+    def n_features(self) -> int:
+        """The number of features in a row."""
+        return vars(self)["points"].shape[-1]
+
+    def score(self, x: Array) -> Array:
+        """For one boundary, the score of one row: positive on the larger label's side."""
+        raise NotImplementedError
+
+
+def _direction(w: Array) -> tuple[Array, Array]:
+    """``w`` as a unit vector and a length, whatever the range of its entries."""
+    largest = jnp.abs(w).max(-1, keepdims=True)
+    shrunk = w / jnp.where(largest > 0, largest, 1)
+    direction = unit(shrunk)
+    return direction, jnp.where(largest[..., 0] > 0, dot(direction, w), 1)
+
+
+class Hyperplane(Boundary, kind="hyperplane"):
+    """The plane through ``points``: ``normal · (x − origin) + shift = 0``.
+
+    ``origin`` lies amid the training data, which keeps scores accurate far from zero. ``gain``
+    turns a distance into a score free of the features' units, so that boundaries can be compared.
+    """
+
+    origin: Array
+    points: Array
+    normal: Array
+    shift: Array
+    gain: Array
+
+    @property
+    def plane(self) -> Plane:
+        """The unit normal and the offset."""
+        return Plane(self.normal, self.shift - dot(self.normal, self.origin))
+
+    def score(self, x: Array) -> Array:
+        """The displacement of ``x`` (equation 2)."""
+        return displacement(Plane(self.normal, self.shift), (x - self.origin)[None])[0]
+
+    @staticmethod
+    def leaving(frame: Frame, start: Bisector, points: Array, plane: Plane) -> Hyperplane:
+        """A plane of ``frame`` in the caller's coordinates.
+
+        If the class centres coincide there is nothing to separate: the normal is then zero, and
+        every score is that of the majority.
+        """
+        apart = start.separation > 0
+        w = frame.coefficients(jnp.where(frame.active & apart, plane.normal, 0))
+        normal, length = _direction(w)
+        shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), start.majority)
+        underflow = ((normal == 0) & (jnp.abs(w * frame.scale) > 1e-3)).any()
+        gain = jnp.where(apart, length * start.separation, 1)
+        shift = jnp.where(underflow, jnp.nan, shift)
+        return Hyperplane(frame.origin, frame.leave(points), normal, shift, gain)
+
+
+class Weights(Boundary, kind="perceptron"):
+    """A perceptron's raw ``weights``, the bias first."""
+
+    weights: Array
+
+    @property
+    def n_features(self) -> int:
+        """The number of features in a row."""
+        return self.weights.shape[-1] - 1
+
+    @property
+    def plane(self) -> Plane:
+        """The unit normal and the offset."""
+        normal, length = _direction(self.weights[..., 1:])
+        return Plane(normal, self.weights[..., 0] / length)
+
+    def score(self, x: Array) -> Array:
+        """The inner product of the weights with (1, x)."""
+        return self.weights[0] + dot(self.weights[1:], x)

@@ -1,0 +1,48 @@
+"""Engines decide in what order and shape to call a rule. They know no rule by name."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+from jaxmpa.engines import lanes, seek
+from jaxmpa.engines.epoch import Progress, Task
+
+ENGINES = ("auto", "seek", "lanes", "fused")
+
+
+def choose(tasks: Task, now: Progress, platform: str) -> str:
+    """The faster engine, from shapes alone: lanes win on a CPU for many small models."""
+    if platform != "cpu":
+        return "lanes"
+    many = len(now.running) >= lanes.CPU_LANES
+    return "lanes" if many and lanes.count_operations(tasks, now) <= lanes.MAX_OPERATIONS else "seek"
+
+
+def train_batch(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
+    """Train the problems along the first axis to the end."""
+    engine = choose(tasks, now, platform) if engine == "auto" else engine
+    if engine == "fused":
+        from jaxmpa.engines import fused  # Pallas is slow to import
+
+        return fused.train(tasks, now)
+    return seek.train(tasks, now) if engine == "seek" else lanes.train(tasks, now, platform)
+
+
+@custom_vmap
+def train(task: Task, now: Progress) -> Progress:
+    """Train problems with any leading axes. Under ``vmap``, one engine gets the whole batch."""
+    shape = now.running.shape
+    flat = jax.tree.map(lambda a: a.reshape(now.running.size, *a.shape[len(shape) :]), (task, now))
+    trained = train_batch(*flat, "auto", jax.default_backend())
+    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), trained)
+
+
+@train.def_vmap
+def _(size: int, batched: list[Any], task: Task, now: Progress) -> tuple[Progress, Any]:
+    def widen(is_batched: bool, leaf: jax.Array) -> jax.Array:
+        return leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+    trained = train(*jax.tree.map(widen, batched, [task, now]))
+    return trained, jax.tree.map(lambda _: True, trained)

@@ -1,0 +1,103 @@
+"""The "lanes" engine: ``vmap`` over a block of problems, with the problems on the last axis."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxmpa.draws import ranked
+from jaxmpa.engines import scalars, xla
+from jaxmpa.engines.epoch import FIRST, Driver, Progress, Task, visit
+
+CPU_LANES = 80
+"""LLVM unrolls loops of up to 64 lanes into slower code; wider blocks run emptier."""
+
+MAX_OPERATIONS = 500
+"""The longest update worth writing out entry by entry: compile time grows with it."""
+
+_GPU_BLOCKS = 4  # finished problems are dropped a block at a time
+_GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
+_FIRST_GROUP = 6  # epochs before finished problems are first dropped; later groups double
+
+
+class Lanes(Driver):
+    """Every lane takes the same branch-free step."""
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """``vmap`` over the last axis."""
+        return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
+
+
+class ScalarLanes(Driver):
+    """The same for a small model, each of whose entries is a vector of lanes of its own."""
+
+    def __init__(self, task: Task, n_rows: Array | int, stage: Any) -> None:
+        super().__init__(task._replace(terms=scalars.split(task.terms)), n_rows)
+        self.stage = stage
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """``vmap`` entry by entry."""
+        return scalars.call(function, *args, stage=self.stage)
+
+    def read(self, table: Any, index: Array) -> Any:
+        """One entry of a table, split."""
+        return scalars.split(super().read(table, index))
+
+
+def count_operations(tasks: Task, now: Progress) -> float:
+    """The scalar operations of one row's visit; infinite if it is too large or odd to count."""
+    if sum(leaf[0].size for leaf in jax.tree.leaves(now.model)) > 200:
+        return np.inf
+
+    def spec(tree: Any, skip: int) -> Any:
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[skip:], a.dtype), tree)
+
+    row, slot = spec((tasks.tables.rows, tasks.tables.pool), 2)
+    model, count, rate, config = spec(
+        (now.model, now.n_updates, now.shortfall, tasks.terms.config), 1
+    )
+    try:
+        return len(scalars.trace(visit, model, count, row, slot, rate, config)[0])
+    except NotImplementedError:
+        return np.inf
+
+
+def _train_block(
+    task: Task, now: Progress, first: Array, stop: Array, *, small: bool, cpu: bool
+) -> Progress:
+    # On a GPU a loop of unknown length would wait for the host at every row.
+    n_rows = task.terms.n_rows.max() if cpu else len(task.tables.rows.x)
+    if not small:
+        return Lanes(task, n_rows).train(now, first, stop)
+    driver = ScalarLanes(task, n_rows, xla.stage if cpu else lambda function: function)
+    return scalars.join(driver.train(scalars.split(now), first, stop))
+
+
+def train(tasks: Task, now: Progress, platform: str) -> Progress:
+    """Train a batch in groups of epochs, packing the unfinished problems into blocks for each."""
+    size, cpu = len(now.running), platform == "cpu"
+    width = CPU_LANES if cpu else min(size, max(_GPU_LANES, -(-size // _GPU_BLOCKS)))
+    small = count_operations(tasks, now) <= MAX_OPERATIONS
+    train_block = functools.partial(_train_block, small=small, cpu=cpu)
+    train_block = xla.one_kernel(train_block) if cpu else train_block
+    last = np.uint32(tasks.terms.config.max_epochs)
+
+    def group(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        now, first = carry
+        running, count = ranked(now.running > 0), now.running.sum(dtype=jnp.int32)
+        stop = jnp.where(count <= width, last, 2 * first + _FIRST_GROUP)
+
+        def block(b: Array, now: Progress) -> Progress:
+            # Spare lanes repeat the last problem, and write back the same result.
+            chosen = running[jnp.minimum(b * width + jnp.arange(width, dtype=jnp.int32), count - 1)]
+            lanes = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[chosen], 0, -1), (tasks, now))
+            trained = train_block(*lanes, first, stop)
+            return jax.tree.map(lambda a, b: a.at[chosen].set(jnp.moveaxis(b, -1, 0)), now, trained)
+
+        return lax.fori_loop(jnp.int32(0), -(-count // width), block, now), stop
+
+    return lax.while_loop(lambda carry: carry[0].running.any(), group, (now, FIRST))[0]

@@ -1,0 +1,151 @@
+"""The coordinates that training runs in, and the way back. None of this is in the paper."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxmpa.geometry import TINY, dot, matmul
+from jaxmpa.rows import Rows
+
+_SAMPLE = 256  # rows that decide what an outlier is
+_OUTLIERS = 32  # at most one in this many is
+_FENCE = 4  # and lies this many times further out than any other
+_DEVIATION_FLOOR = 1e-3  # of a column's within-class deviation, against its overall one
+_RIDGE = 1e-4
+
+
+class Frame(NamedTuple):
+    """The map z = ((x − origin − centre) / scale) @ forward.
+
+    ``origin`` holds values of the data itself, so subtracting it loses nothing however far the
+    data lies from zero. ``forward`` and ``backward`` are None where they would be the identity.
+    ``varying`` marks the caller's columns that carry information, and ``active`` the frame's.
+    """
+
+    origin: Array
+    centre: Array
+    scale: Array
+    forward: Array | None
+    backward: Array | None
+    varying: Array
+    active: Array
+
+    def enter(self, x: Array) -> Array:
+        """The caller's points in this frame."""
+        z = (x - self.origin - self.centre) / self.scale
+        return z if self.forward is None else matmul(z, self.forward)
+
+    def leave(self, z: Array) -> Array:
+        """This frame's points in the caller's coordinates."""
+        z = z if self.backward is None else matmul(z, self.backward)
+        return z * self.scale + self.centre + self.origin
+
+    def coefficients(self, normal: Array) -> Array:
+        """The w for which w · (x − origin − centre) equals ``normal`` · z."""
+        normal = normal if self.forward is None else matmul(normal, self.forward.T)
+        return jnp.where(self.varying, normal / self.scale, 0)
+
+
+def identity(rows: Rows) -> Frame:
+    """The caller's own coordinates."""
+    zero = jnp.zeros_like(rows.x[0])
+    return Frame(zero, zero, zero + 1, None, None, zero == 0, zero == 0)
+
+
+def typical(x: Array) -> Array:
+    """Column by column the median of three rows: data values that no single outlier sets."""
+    a, b, c = x[0], x[min(1, len(x) - 1)], x[2 % len(x)]
+    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+
+def fence(x: Array, live: Array) -> Array:
+    """The magnitude past which a value of each centred column is a gross outlier.
+
+    The largest magnitudes are peeled off one by one, which is cheaper than a sort. Zeros are not
+    counted, or a sparse column's every entry would be an outlier.
+    """
+    sizes = jnp.where(live[:_SAMPLE], jnp.abs(x[:_SAMPLE]).T, 0)
+    counted = (sizes > 0).sum(1)
+    allowed = jnp.where(counted < 8, 0, jnp.maximum(counted // _OUTLIERS, 1))
+
+    def peel(_: Array, bulk: Array) -> Array:
+        outside = sizes >= bulk[:, None]
+        return jnp.where(outside.sum(1) <= allowed, jnp.where(outside, 0, sizes).max(1), bulk)
+
+    bulk = lax.fori_loop(0, max(sizes.shape[1] // _OUTLIERS, 1), peel, sizes.max(1))
+    return jnp.where(allowed > 0, _FENCE * bulk, jnp.inf)
+
+
+def _residuals(rows: Rows, means: Array) -> Array:
+    """Rows less their class mean, weighted so that their Gram matrix is the pooled covariance."""
+    share = rows.membership.sum(0)
+    own = jnp.where(rows.sign[:, None] > 0, means[1], means[0])
+    return (rows.x - own) * jnp.sqrt(share / share.sum())[:, None]
+
+
+def centred(rows: Rows) -> tuple[Frame, Rows]:
+    """Put the origin midway between the class means. The paper's rule cannot tell."""
+    origin = typical(rows.x)
+    rows = rows._replace(x=rows.x - origin)
+    centre = rows.means.mean(0)
+    return identity(rows)._replace(origin=origin, centre=centre), rows._replace(x=rows.x - centre)
+
+
+def scaled(rows: Rows) -> tuple[Frame, Rows]:
+    """Clip gross outliers, centre, and divide each column by its within-class deviation."""
+    origin = typical(rows.x)
+    x = rows.x - origin
+    largest = jnp.minimum(jnp.abs(x).max(0), fence(x, rows.live))
+    varying = largest > 0
+    largest = jnp.where(varying, largest, 1)
+    rows = rows._replace(x=jnp.clip(x / largest, -1, 1))  # squares now stay in range
+    means = rows.means
+    within = jnp.square(_residuals(rows, means)).sum(0)
+    overall = within + jnp.square(means[1] - means[0]) / 4
+    deviation = jnp.where(varying, jnp.sqrt(jnp.maximum(within, _DEVIATION_FLOOR**2 * overall)), 1)
+    centre = means.mean(0)
+    frame = Frame(origin, centre * largest, deviation * largest, None, None, varying, varying)
+    return frame, rows._replace(x=(rows.x - centre) / deviation)
+
+
+def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
+    """With more features than rows, rotate into the n − 1 dimensions that the rows span."""
+    basis = jnp.linalg.qr(rows.x.T)[0]
+    active = jnp.arange(basis.shape[1]) < rows.n_live - 1
+    basis = jnp.where(active, basis, 0)
+    frame = frame._replace(forward=basis, backward=basis.T, active=active)
+    return frame, rows._replace(x=matmul(rows.x, basis))
+
+
+def shrunk_covariance(rows: Rows, n_features: Array) -> Array:
+    """The pooled within-class covariance, with oracle approximating shrinkage and a ridge."""
+    residuals = _residuals(rows, rows.means)
+    covariance = matmul(residuals.T, residuals)
+    share = rows.membership.sum(0)
+    n = share.sum() ** 2 / dot(share, share)
+    p = jnp.maximum(n_features, 1).astype(covariance.dtype)
+    trace, squares = jnp.square(residuals).sum(), jnp.square(covariance).sum()
+    excess = jnp.maximum((n + 1) * (squares - trace**2 / p), TINY)
+    shrinkage = jnp.minimum((squares + trace**2) / excess, 1)
+    ridge = shrinkage * trace / p + _RIDGE
+    return (1 - shrinkage) * covariance + ridge * jnp.eye(len(covariance), dtype=ridge.dtype)
+
+
+def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
+    """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
+    root = jnp.linalg.cholesky(shrunk_covariance(rows, frame.varying.sum()))
+    forward = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True).T
+    rows, backward = rows._replace(x=matmul(rows.x, forward)), root.T
+    if frame.forward is not None and frame.backward is not None:
+        forward, backward = matmul(frame.forward, forward), matmul(backward, frame.backward)
+    return frame._replace(forward=forward, backward=backward), rows
+
+
+def choose(kind: str, rows: Rows, span: bool = True) -> tuple[Frame, Rows]:
+    """The frame that ``Config.frame`` names, and the rows in it."""
+    frame, rows = centred(rows) if kind == "raw" else scaled(rows)
+    if span and rows.x.shape[1] > rows.x.shape[0]:
+        frame, rows = spanned(frame, rows)
+    return whitened(frame, rows) if kind == "whitened" else (frame, rows)

@@ -1,0 +1,204 @@
+"""The hyperplane through d points (§3.2, §3.4), and how it follows when one of them moves."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+TINY = 1e-30
+"""Added under a root or a quotient so that a zero vector gives zero, not NaN."""
+
+_FAR = 1e9
+
+
+class Plane(NamedTuple):
+    """The points x with ``normal · x + offset = 0``; ``normal`` has unit length."""
+
+    normal: Array
+    offset: Array
+
+
+def dot(a: Array, b: Array) -> Array:
+    """The inner product along the last axis, in full precision on every device."""
+    return (a * b).sum(-1)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """``a @ b`` in full precision, which a GPU gives only when asked."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def unit(v: Array) -> Array:
+    """``v`` scaled to length 1 along the last axis; zero stays zero."""
+    return v * lax.rsqrt(dot(v, v) + TINY)[..., None]
+
+
+def take(rows: Array, k: Array) -> Array:
+    """``rows[k]``, without the wrap-around of negative indices that slows a loop."""
+    return lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False)
+
+
+def put(rows: Array, k: Array, row: Array) -> Array:
+    """``rows`` with row ``k`` replaced."""
+    return lax.dynamic_update_index_in_dim(rows, row, k, 0, allow_negative_indices=False)
+
+
+def nearest(points: Array, x: Array) -> Array:
+    """The index of the point closest to ``x`` (§3.2, step 2); the first one on a tie."""
+    return lax.argmin(dot(points - x, points - x), 0, jnp.uint32)
+
+
+@jax.jit
+def hyperplane(points: ArrayLike) -> Plane:
+    """The plane through d points in d dimensions (§3.4). Differentiable.
+
+    ``points`` has shape ``(..., d, d)``, a point to a row. The normal has the direction of the
+    coefficients of the paper's determinant. It is NaN if the points span no single plane.
+
+    >>> plane = hyperplane(jnp.array([[0.0, 1.0], [2.0, 1.0]]))
+    >>> float(plane.normal[1]), float(plane.offset)
+    (1.0, -1.0)
+    """
+    points = jnp.asarray(points) * 1.0
+    if points.ndim < 2 or points.shape[-1] != points.shape[-2] or points.shape[-1] == 0:
+        raise ValueError(f"points must have shape (..., d, d) with d ≥ 1, not {points.shape}")
+    d = points.shape[-1]
+    edges = points[..., 1:, :] - points[..., :1, :]
+    # The solve gives the exact normal from any vector off the plane, so QR needs no derivative.
+    guess = jnp.linalg.qr(lax.stop_gradient(edges).mT, mode="complete")[0][..., None, :, -1]
+    system = jnp.concatenate([guess, edges], axis=-2)
+    side = (-1) ** (d + 1) * jnp.linalg.slogdet(lax.stop_gradient(system))[0]
+    normal = unit(jnp.linalg.inv(system)[..., 0]) / side[..., None]
+    return Plane(normal, -dot(normal, points.mean(-2)))
+
+
+@jax.jit
+def displacement(plane: Plane, X: ArrayLike) -> Array:
+    """Signed distances from the plane (equation 2): ``(..., m, d)`` gives ``(..., m)``."""
+    X = jnp.asarray(X)
+    if X.ndim < 2 or X.shape[-1] != plane.normal.shape[-1]:
+        raise ValueError(f"X must have shape (..., m, {plane.normal.shape[-1]}), not {X.shape}")
+    return dot(X, plane.normal[..., None, :]) + jnp.asarray(plane.offset)[..., None]
+
+
+class Simplex(NamedTuple):
+    """d points with their plane, which follows a move in O(d²) where §3.4 takes O(d³).
+
+    Row k of ``gradients`` is the gradient, within the plane, of the k-th barycentric coordinate:
+    it points from the face of the other points to point k, and its length is 1 / height.
+    """
+
+    points: Array
+    gradients: Array
+    normal: Array
+    offset: Array
+
+    def displacement(self, x: Array) -> Array:
+        """Equation 2."""
+        return dot(self.normal, x) + self.offset
+
+    def gradient(self, k: Array) -> Array:
+        """The gradient of point k's barycentric coordinate."""
+        return take(self.gradients, k)
+
+    def moved(self, k: Array, t: Array) -> Simplex:
+        """Point k moved by ``t``. The plane hinges on the face of the other points."""
+        g, point = self.gradient(k), take(self.points, k) + t
+        q, lift, stretch = dot(g, g), dot(self.normal, t), 1 + dot(g, t)
+        shrink = lax.rsqrt(stretch * stretch + lift * lift * q)
+        normal = (stretch * self.normal - lift * g) * shrink
+        turned = (stretch * g + lift * q * self.normal) * (shrink * shrink)
+        # Each gradient keeps its part within the hinge; its part along g turns with the plane.
+        before = matmul(self.gradients, g) / (q + TINY)
+        after = before * stretch - matmul(self.gradients, t)
+        gradients = self.gradients - before[:, None] * g + after[:, None] * turned
+        return Simplex(put(self.points, k, point), gradients, normal, -dot(normal, point))
+
+    def refreshed(self) -> Simplex:
+        """One Newton step of the plane back onto the points, so rounding cannot add up."""
+        normal = unit(self.normal - matmul(self.displacement(self.points), self.gradients))
+        anchor = take(self.points, nearest(self.points, jnp.zeros_like(normal)))
+        return Simplex(self.points, self.gradients, normal, -dot(normal, anchor))
+
+
+class Line(NamedTuple):
+    """The :class:`Simplex` of two points, whose plane equation 1 gives outright.
+
+    ``side`` is the paper's pseudo-class: ±1, whichever makes the larger label positive.
+    """
+
+    points: Array
+    side: Array
+
+    @property
+    def edge(self) -> Array:
+        """The vector from the first point to the second."""
+        return self.points[1] - self.points[0]
+
+    @property
+    def normal(self) -> Array:
+        """The unit normal."""
+        return self.side * unit(jnp.stack([-self.edge[1], self.edge[0]]))
+
+    def displacement(self, x: Array) -> Array:
+        """Equation 3."""
+        edge, v = self.edge, x - self.points[0]
+        return (edge[0] * v[1] - edge[1] * v[0]) * self.side * lax.rsqrt(dot(edge, edge))
+
+    def gradient(self, k: Array) -> Array:
+        """The gradient of point k's barycentric coordinate."""
+        return self.edge * (jnp.where(k == 0, -1.0, 1.0) / dot(self.edge, self.edge))
+
+    def moved(self, k: Array, t: Array) -> Line:
+        """Point k moved by ``t``."""
+        return Line(put(self.points, k, take(self.points, k) + t), self.side)
+
+    def refreshed(self) -> Line:
+        """Nothing is carried from move to move, so nothing drifts."""
+        return self
+
+
+def _simplex(points: Array, gradients: Array, plane: Plane) -> Simplex | Line:
+    if len(points) != 2:
+        return Simplex(points, gradients, *plane)
+    line = Line(points, jnp.ones_like(plane.offset))
+    return Line(points, jnp.sign(dot(line.normal, plane.normal)))
+
+
+def simplex_through(points: Array, towards: Array) -> Simplex | Line:
+    """The simplex of ``points``, with its normal on the side of the vector ``towards``."""
+    normal, offset = hyperplane(points)
+    side = jnp.where(dot(normal, towards) < 0, -1, 1)
+    others = jnp.linalg.inv(jnp.concatenate([normal[None], points[1:] - points[0]])).T[1:]
+    gradients = jnp.concatenate([-others.sum(0, keepdims=True), others])
+    return _simplex(points, gradients, Plane(side * normal, side * offset))
+
+
+def regular_simplex(plane: Plane, radius: Array, active: Array) -> Simplex | Line:
+    """A regular simplex of circumradius ``radius`` around the plane's point nearest the origin.
+
+    It spans only the ``active`` axes. The point of each other axis is parked far out along it,
+    where it is never the nearest, so the plane never tilts that way.
+    """
+    mask = active.astype(plane.normal.dtype)
+    m = jnp.maximum(mask.sum(), 1)
+    diagonal = mask * lax.rsqrt(m)
+    corners = jnp.diag(mask) - jnp.outer(diagonal, diagonal)
+    # A reflection carries the diagonal, which is the corners' normal, onto the plane's.
+    mirror = unit(diagonal + jnp.where(dot(diagonal, plane.normal) < 0, -1, 1) * plane.normal)
+    corners = corners - 2 * jnp.outer(dot(corners, mirror), mirror)
+    corners = jnp.where(m > 1, corners, 0)
+    size = radius * jnp.sqrt(m / jnp.maximum(m - 1, 1))
+    points = size * corners - plane.offset * plane.normal + _FAR * jnp.diag(1 - mask)
+    return _simplex(points, corners / size, plane)
+
+
+def unparked(points: Array, active: Array) -> Array:
+    """The points of a :func:`regular_simplex`, with the parked ones one unit from the centre."""
+    mask = active.astype(points.dtype)
+    centre = matmul(mask, points) / jnp.maximum(mask.sum(), 1)
+    return jnp.where(active[:, None], points, centre + jnp.diag(1 - mask))

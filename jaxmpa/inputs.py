@@ -1,0 +1,149 @@
+"""Data as callers have it, turned into arrays or refused with the cause. Nothing large is copied."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+AnyArray = np.ndarray | jax.Array
+
+MAX_DIMENSION = 4096
+"""Training holds square matrices whose side is the smaller of the rows and the features."""
+
+
+def as_array(value: Any, name: str) -> AnyArray:
+    """``value`` as an array of real numbers or booleans. Missing values become NaN."""
+    if isinstance(value, jax.Array):
+        array = value
+    elif hasattr(value, "tocsr") or hasattr(value, "sparse"):
+        raise ValueError(f"{name} is sparse, and dense data is required; convert it first")
+    elif isinstance(value, np.ma.MaskedArray):
+        array = value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
+    else:
+        try:
+            array = np.asarray(value)
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not rectangular: {error}") from error
+    if array.dtype == object:
+        cells = value.to_numpy(object, na_value=np.nan) if hasattr(value, "isna") else array
+        if not any(isinstance(cell, str | bytes) for cell in cells.flat):
+            try:
+                array = cells.astype(float)
+            except TypeError as error:
+                raise ValueError(f"{name} must hold numbers: {error}") from error
+    if array.dtype.kind in "OUST":
+        advice = "MPAClassifier takes text labels" if name == "y" else "encode it as numbers"
+        raise ValueError(f"{name} contains text (strings); {advice}")
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def as_seeds(keys: Any) -> AnyArray:
+    """The words of typed or legacy PRNG keys: ``(..., words)``."""
+    if isinstance(keys, list | tuple) and keys and isinstance(keys[0], jax.Array):
+        keys = jnp.stack(keys)
+    if isinstance(keys, jax.Array) and jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(keys)
+    if getattr(keys, "dtype", None) == np.uint32 and keys.shape[-1:] == (2,):
+        return keys
+    raise ValueError(f"key must come from jax.random.key or jax.random.split, not {keys!r:.60}")
+
+
+def is_ragged(X: Any) -> bool:
+    """Whether ``X`` is a list of tables with different numbers of rows."""
+    tables = isinstance(X, list | tuple) and len(X) > 1 and np.ndim(X[0]) == 2
+    return tables and len({len(table) for table in X}) > 1
+
+
+def pad(parts: Sequence[Any], name: str, lengths: Sequence[int]) -> np.ndarray:
+    """One array for a list of ``parts`` with the given numbers of rows, padded with zeros."""
+    arrays = [np.asarray(as_array(part, name)) for part in parts]
+    if len(arrays) != len(lengths):
+        raise ValueError(f"X lists {len(lengths)} problems but {name} lists {len(arrays)}")
+    tail = arrays[0].shape[1:]
+    dtype = np.result_type(*(array.dtype for array in arrays if array.size), bool)
+    padded = np.zeros((len(arrays), max(lengths), *tail), dtype)
+    for i, (array, n) in enumerate(zip(arrays, lengths, strict=True)):
+        if array.shape != (n, *tail):
+            raise ValueError(f"{name}[{i}] must have shape {(n, *tail)}, not {array.shape}")
+        padded[i, :n] = array
+    return padded
+
+
+def as_data(X: Any, y: Any, weight: Any) -> tuple[AnyArray, AnyArray, AnyArray | None]:
+    """``X (..., n, d)``, ``y (..., n)`` and the weights. Ragged lists are padded with weight 0."""
+    if is_ragged(X):
+        lengths = [len(table) for table in X]
+        weight = [np.ones(n) for n in lengths] if weight is None else weight
+        X, y = pad(X, "X", lengths), pad(y, "y", lengths)
+        weight = pad(weight, "sample_weight", lengths)
+    X, y = as_array(X, "X"), as_array(y, "y")
+    weight = None if weight is None else as_array(weight, "sample_weight")
+    if X.ndim < 2 or X.shape[-1] == 0:
+        raise ValueError(f"X must have shape (..., rows, features), not {X.shape}")
+    for name, array in (("y", y), ("sample_weight", weight)):
+        if array is not None and array.shape[-1:] != X.shape[-2:-1]:
+            raise ValueError(
+                f"{name} needs one value for each row, but X has shape {X.shape} "
+                f"and {name} has shape {array.shape}"
+            )
+    return X, y, weight
+
+
+def check_size(n_rows: int, n_features: int) -> None:
+    """Refuse a problem that is empty, or too large in both directions."""
+    if n_rows == 0:
+        raise ValueError(f"X has no rows: its shape is {(n_rows, n_features)}")
+    if min(n_rows, n_features) > MAX_DIMENSION:
+        raise ValueError(
+            f"X has {n_rows} rows and {n_features} features, but at most one of the two may "
+            f"exceed {MAX_DIMENSION}; reduce the features first, for example with PCA"
+        )
+
+
+def float_type(X: AnyArray) -> np.dtype[Any]:
+    """The dtype to compute in: float64 where JAX allows it, unless X is a narrower float."""
+    narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
+    return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(float))
+
+
+def narrow_labels(y: AnyArray) -> AnyArray:
+    """``y`` in a dtype that JAX holds, provided that no integer label changes."""
+    narrowed = y.astype(jax.dtypes.canonicalize_dtype(y.dtype), copy=False)
+    if narrowed.dtype != y.dtype and y.dtype.kind in "iu" and (narrowed != y).any():
+        raise ValueError("y holds labels beyond 32 bits; recode them, or use MPAClassifier")
+    return narrowed
+
+
+def loses_precision(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) -> np.ndarray:
+    """For each problem of ``X (problems, n, d)``: would rounding to ``dtype`` blur a column?"""
+    lost = np.zeros(len(X), bool)
+    if isinstance(X, jax.Array) or np.can_cast(X.dtype, dtype):
+        return lost
+    with np.errstate(all="ignore"):
+        # Two rows that are well apart clear a column, which spares nearly all a full pass.
+        weight = None if weight is None else np.asarray(weight)
+        pair = X[:, :2] if weight is None else X[np.arange(len(X))[:, None], _two_live(weight)]
+        a, b = pair[:, 0].astype(float), pair[:, -1].astype(float)
+        cleared = np.abs(a - b) > 1e-4 * np.abs(a) + 1e-30
+        if cleared.all():
+            return lost
+        problems, columns = np.nonzero(~cleared)
+        values = X[problems, :, columns].astype(float)
+        if weight is not None:
+            values = np.where(weight[problems] > 0, values, a[problems, columns, None])
+        rounded = np.where(np.abs(values) < 1e-36, 0, values.astype(dtype))
+        # Only distances between rows matter, and the rounding of a repeated value adds to none.
+        exact, blurred = values - values[:, :1], rounded - rounded[:, :1]
+        lost[problems[np.abs(blurred - exact).sum(1) > 0.05 * np.abs(exact).sum(1)]] = True
+    return lost
+
+
+def _two_live(weight: np.ndarray) -> np.ndarray:
+    live = weight > 0
+    return np.stack([live.argmax(1), live.shape[1] - 1 - live[:, ::-1].argmax(1)], axis=1)

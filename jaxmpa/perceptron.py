@@ -1,0 +1,57 @@
+"""The classic perceptron, w ← w + y x, on the same engines as MPA.
+
+Its results work with every prediction, storage and plotting function. ``fit.weights`` holds the
+raw weights, the bias first, and ``decision_function`` gives the raw inner products.
+"""
+
+from typing import Any, Unpack
+
+from jax import Array
+
+from jaxmpa import batch, training
+from jaxmpa.config import Config
+from jaxmpa.result import Fit
+
+_CLASSIC = Config.perceptron()
+
+
+def _checked(config: Config) -> Config:
+    if getattr(config, "rule", None) != "perceptron":
+        raise ValueError("the perceptron takes its settings from Config.perceptron(...)")
+    return config
+
+
+def fit(
+    key: Array,
+    X: Any,
+    y: Any,
+    config: Config = _CLASSIC,
+    *,
+    sample_weight: Any = None,
+    initial_weights: Any = None,
+) -> Fit:
+    """Train one perceptron, like :func:`jaxmpa.fit`, from zeros or ``initial_weights (d + 1,)``.
+
+    >>> import jax
+    >>> X, y = [[1, 3], [3, 2], [4, 1]], [1, -1, -1]
+    >>> fit(jax.random.key(0), X, y, initial_weights=[2, -1, 1]).weights.tolist()
+    [2.0, -3.0, 2.0]
+    """
+    return training.fit(
+        key, X, y, _checked(config), sample_weight=sample_weight, initial_points=initial_weights
+    )
+
+
+def fit_batch(
+    keys: Array,
+    X: Any,
+    y: Any,
+    config: Config = _CLASSIC,
+    *,
+    sample_weight: Any = None,
+    initial_weights: Any = None,
+    **options: Unpack[batch.Options],
+) -> Fit:
+    """Train many perceptrons, like :func:`jaxmpa.fit_batch`."""
+    given = {"sample_weight": sample_weight, "initial_points": initial_weights}
+    return batch.fit_batch(keys, X, y, _checked(config), **given, **options)

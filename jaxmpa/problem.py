@@ -1,0 +1,135 @@
+"""A problem's way through a program: prepare it, train it, and put the result together."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmpa import inputs
+from jaxmpa.boundaries import Boundary
+from jaxmpa.config import Config, is_valid
+from jaxmpa.engines.epoch import Progress, Tables, Task, Terms, begin
+from jaxmpa.result import Fit
+from jaxmpa.rows import arrange
+from jaxmpa.rules.base import Start
+from jaxmpa.status import Status
+
+MAX_HISTORY = 1 << 26
+"""The most numbers that one fit's history may hold."""
+
+
+class Problem(NamedTuple):
+    """The inputs of one fit; or of a batch, each with one leading axis.
+
+    ``refused`` is a status found before the program ran, usually ``OK``.
+    """
+
+    seed: Any
+    X: Any
+    y: Any
+    weight: Any
+    initial: Any
+    config: Config
+    refused: Any = None
+
+
+class State(NamedTuple):
+    """A fit in progress, from :func:`init`. A pytree."""
+
+    task: Task
+    progress: Progress
+    start: Start
+    order: Array
+    classes: Array
+    status: Array
+
+    @property
+    def done(self) -> Array:
+        """Whether training has ended; further epochs then change nothing."""
+        return self.progress.running == 0
+
+    def result(self) -> Fit:
+        """What :func:`fit` would return if training ended here."""
+        return conclude(self)
+
+
+def history_size(config: Config, n_rows: int, n_features: int) -> int:
+    """About how many numbers one fit's history holds."""
+    steps = {None: 0, "epoch": 1, "update": n_rows}[config.history] * config.max_epochs
+    return steps * (min(n_rows, n_features) + 4) * n_features
+
+
+def check(problem: Problem, n_rows: int) -> None:
+    """Refuse, from shapes alone, what cannot be trained."""
+    config, d = problem.config, problem.X.shape[-1]
+    inputs.check_size(n_rows, d)
+    if history_size(config, n_rows, d) > MAX_HISTORY:
+        raise ValueError(
+            f"history={config.history!r} over {config.max_epochs} epochs of {n_rows} × {d} data "
+            f"would hold more than {MAX_HISTORY} numbers; lower max_epochs"
+        )
+    if problem.initial is not None:
+        shape = config.algorithm.initial_shape(d)
+        if problem.initial.shape[-len(shape) :] != shape:
+            raise ValueError(
+                f"with {d} features the initial values must have shape (..., "
+                f"{', '.join(map(str, shape))}), not {problem.initial.shape}"
+            )
+
+
+def narrow(batch: Problem) -> Problem:
+    """A batch in the dtypes that it is computed in, with any loss of precision noted."""
+    dtype, weight = inputs.float_type(batch.X), batch.weight
+    lost = inputs.loses_precision(batch.X, weight, dtype)
+
+    def cast(leaf: Any) -> Any:
+        return leaf.astype(dtype, copy=False)
+
+    with np.errstate(all="ignore"):  # what overflows gets a status
+        X, weight, initial, config = jax.tree.map(cast, (batch.X, weight, batch.initial, batch.config))
+    refused = lost * np.int8(Status.PRECISION_LOST)
+    return Problem(batch.seed, X, inputs.narrow_labels(batch.y), weight, initial, config, refused)
+
+
+def prepare(problem: Problem, schedule: Array | None) -> State:
+    """Check one problem, put its rows in order and in their frame, and make the start."""
+    seed, X, y, weight, initial, config, refused = problem
+    rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
+    valid = is_valid(config)
+    n_rows = rows.n_live
+    max_epochs = jnp.full_like(n_rows, config.max_epochs)
+    if config.max_visits is not None and len(X) * config.max_epochs > config.max_visits:
+        affordable = -(-min(config.max_visits, 2**31 - 1) // jnp.maximum(n_rows, 1))
+        max_epochs = jnp.minimum(max_epochs, jnp.maximum(affordable, 2))
+        if schedule is not None:  # fewer epochs go through the same schedule in longer strides
+            epochs = jnp.arange(config.max_epochs, dtype=jnp.int32)
+            schedule = schedule.at[epochs * config.max_epochs // max_epochs].get(mode="clip")
+    if schedule is not None:
+        schedule = schedule.astype(X.dtype)
+        valid &= (jnp.isfinite(schedule) & (schedule >= 0)).all()
+    status = jnp.where(valid, status, jnp.int8(Status.BAD_SETTING))
+    status = jnp.where(status == 0, refused, status)
+
+    start = config.algorithm.start(seed, rows, initial, config)
+    task = Task(Tables(start.rows, start.pool, schedule), Terms(config, n_rows, max_epochs))
+    progress = begin(start.model, start.toll, task, wanted=status == 0)
+    return State(task, progress, start, order, classes, status)
+
+
+def boundary_of(model: Any, state: State) -> tuple[Boundary, Array]:
+    """``model`` in the caller's coordinates, all NaN if the fit failed; and the status."""
+    config = state.task.terms.config
+    boundary = config.algorithm.finish(model, state.start, config)
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(boundary)]).all()
+    status = jnp.where((state.status == 0) & ~finite, jnp.int8(Status.BROKE_DOWN), state.status)
+    return jax.tree.map(lambda leaf: jnp.where(status == 0, leaf, jnp.nan), boundary), status
+
+
+def conclude(state: State) -> Fit:
+    """The result of one problem."""
+    boundary, status = boundary_of(state.progress.kept, state)
+    return Fit(boundary, state.classes, status, state.progress.n_epochs, state.progress.n_updates)

@@ -1,0 +1,93 @@
+"""What a fit returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmpa.boundaries import Boundary
+from jaxmpa.geometry import Plane
+
+
+class _HasBoundary:
+    boundary: Boundary
+
+    def _part(self, name: str) -> Any:
+        if not hasattr(self.boundary, name):
+            raise AttributeError(f"a boundary of kind {self.boundary.kind!r} has no {name}")
+        return getattr(self.boundary, name)
+
+    @property
+    def plane(self) -> Plane:
+        """The unit normal and the offset of a flat boundary."""
+        return self._part("plane")
+
+    @property
+    def points(self) -> Array:
+        """The moving points, one to a row."""
+        return self._part("points")
+
+    @property
+    def weights(self) -> Array:
+        """A perceptron's raw weights, the bias first."""
+        return self._part("weights")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class History(_HasBoundary):
+    """The course of training. Every array has a time axis after those of the batch.
+
+    Entry 0 is the start, and entry t follows epoch t or update t. Entries past the fit's
+    ``n_epochs`` or ``n_updates`` repeat the last one.
+
+    Attributes:
+        boundary: the boundary at each time; ``points``, ``plane`` and ``weights`` read from it.
+        errors: the weighted number of misclassified training rows.
+        row: for updates, the index in X of the row that caused each; −1 where there was none.
+        target: for updates of the paper's rule, the member moved towards; NaN where none.
+    """
+
+    boundary: Boundary
+    errors: Array
+    row: Array | None = None
+    target: Array | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit(_HasBoundary):
+    """One trained classifier, or a batch of them. A pytree; ``fits[i]`` selects from a batch.
+
+    Attributes:
+        boundary: what was learned, in the caller's coordinates; NaN if the fit failed.
+            ``points``, ``plane`` and ``weights`` read from it.
+        classes: the two labels, the smaller first.
+        status: a :class:`Status` code, 0 on success.
+        n_epochs: the epochs run, a final one without a mistake included.
+        n_updates: the updates made.
+        history: a :class:`History` if ``Config.history`` asked for one.
+    """
+
+    boundary: Boundary
+    classes: Array
+    status: Array
+    n_epochs: Array
+    n_updates: Array
+    history: History | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the batch; ``()`` for one fit."""
+        return self.status.shape
+
+    def __getitem__(self, index: Any) -> Fit:
+        index = index if isinstance(index, tuple) else (index,)
+        np.broadcast_to(0, self.shape)[index]  # raises out of bounds, where JAX would clamp
+        index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
+        whole, rank = (slice(None),), len(self.shape)
+        return jax.tree.map(lambda leaf: leaf[index + whole * (leaf.ndim - rank)], self)

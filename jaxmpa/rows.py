@@ -1,0 +1,80 @@
+"""From a caller's arrays to the rows that training visits, or to the reason it cannot."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa import draws
+from jaxmpa.geometry import matmul
+from jaxmpa.status import Status
+
+
+class Rows(NamedTuple):
+    """Training rows in visiting order, the live ones first; or one such row.
+
+    ``sign`` is +1 for the larger label, −1 for the smaller and 0 for an absent row. ``weight``
+    has mean 1 over the live rows, and is None if the caller gave none.
+    """
+
+    x: Array
+    sign: Array
+    weight: Array | None
+
+    def weigh(self, values: Array) -> Array:
+        """``values``, one to a row, times the rows' weights."""
+        return values if self.weight is None else values * self.weight
+
+    @property
+    def live(self) -> Array:
+        """Which rows count."""
+        return self.sign != 0
+
+    @property
+    def n_live(self) -> Array:
+        """How many rows count."""
+        return self.live.sum(dtype=jnp.int32)
+
+    @property
+    def membership(self) -> Array:
+        """Each row's weight in the smaller and in the larger label's class: ``(2, n)``."""
+        return self.weigh(jnp.stack([self.sign < 0, self.sign > 0]).astype(self.x.dtype))
+
+    @property
+    def means(self) -> Array:
+        """The two class means: ``(2, d)``."""
+        return matmul(self.membership, self.x) / self.membership.sum(1, keepdims=True)
+
+
+def arrange(
+    seed: Array, X: Array, y: Array, weight: Array | None, shuffle: bool
+) -> tuple[Rows, Array, Array, Array]:
+    """The rows in visiting order, the caller's index of each, the two labels, and the status."""
+    order = jnp.arange(len(X), dtype=jnp.int32)
+    n_live = jnp.int32(len(X)) if weight is None else (weight > 0).sum(dtype=jnp.int32)
+    live = order < n_live
+    bad_weights = False if weight is None else ~(jnp.isfinite(weight) & (weight >= 0)).all()
+    if weight is not None or shuffle:
+        # An absent row becomes a copy of a live one, so nothing it holds can reach the fit.
+        order = jnp.where(live, order, 0)
+        if shuffle:
+            order = draws.shuffled(seed, order, n_live)
+        if weight is not None:
+            order = draws.ranked(weight > 0)[order]
+            weight = jnp.where(live, weight[order] / weight.max(), 0)
+            weight = weight * (n_live.astype(X.dtype) / weight.sum())
+        X, y = X[order], y[order]
+
+    low, high = y.min(), y.max()
+    faults = {
+        Status.BAD_WEIGHTS: bad_weights,
+        Status.NO_ROWS: n_live == 0,
+        Status.NOT_FINITE: ~(jnp.isfinite(X).all() & jnp.isfinite(y).all()),
+        Status.ONE_CLASS: low == high,
+        Status.TOO_MANY_CLASSES: ((y != low) & (y != high)).any(),
+    }
+    status = jnp.int8(Status.OK)
+    for code, fault in reversed(faults.items()):
+        status = jnp.where(fault, jnp.int8(code), status)
+    sign = jnp.where(live, jnp.where(y == high, 1, -1), 0).astype(X.dtype)
+    return Rows(X, sign, weight), order, jnp.stack([low, high]), status

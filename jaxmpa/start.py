@@ -1,0 +1,67 @@
+"""Where the plane starts (§3.1), and the members that its points move towards (§3.2)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa import draws
+from jaxmpa.frame import typical
+from jaxmpa.geometry import Plane, dot, matmul, unit
+from jaxmpa.rows import Rows
+
+POOL_SIZE = 64
+"""Members drawn per class. Row i of epoch e takes slot (i + e) mod 64, the same in every lane."""
+
+_COINCIDENT = 1e-5  # of a typical row's distance from the centre
+
+
+class Bisector(NamedTuple):
+    """A starting plane, the distance between the class centres, and the label of the majority.
+
+    ``separation`` is 0 if the centres coincide; the plane then has an arbitrary direction.
+    """
+
+    plane: Plane
+    separation: Array
+    majority: Array
+
+
+def class_medians(rows: Rows) -> Array:
+    """The column-wise median of each class's live rows: ``(2, d)``."""
+    return jnp.nanmedian(jnp.where(rows.membership[..., None] > 0, rows.x, jnp.nan), axis=1)
+
+
+def bisector(rows: Rows, kind: str) -> Bisector:
+    """The perpendicular bisector of the class centres (§3.1), as ``Config.start`` asks.
+
+    With "prior", ours, it moves by the log ratio of the class sizes, as in discriminant analysis:
+    only if they differ by more than chance would make them, and never beyond the rows.
+    """
+    low, high = class_medians(rows) if kind == "medians" else rows.means
+    separation = jnp.sqrt(dot(high - low, high - low))
+    apart = separation > _COINCIDENT * typical(jnp.abs(rows.x[:3])).max()
+    normal = jnp.where(apart, unit(high - low), unit(jnp.ones_like(low)))
+    threshold = dot(normal, low + high) / 2
+    n_low, n_high = rows.membership.sum(1)
+    if kind == "prior":
+        along = matmul(rows.x, normal)
+        uneven = apart & (jnp.square(n_high - n_low) >= 4 * (n_high + n_low))
+        threshold -= jnp.where(uneven, jnp.log(n_high / n_low) / separation, 0)
+        threshold = jnp.clip(threshold, along.min() - 1e-3, along.max() + 1e-3)
+    majority = jnp.where(n_high > n_low, 1, -1).astype(normal.dtype)
+    return Bisector(Plane(normal, -threshold), jnp.where(apart, separation, 0), majority)
+
+
+def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:
+    """Random members of each class (§3.2, step 4): ``(POOL_SIZE, 2, d)``.
+
+    Given the rows' λ at the start, only those on their own side are drawn (or the closest to it):
+    moving towards a member on the wrong side would push the plane the wrong way.
+    """
+    pools = []
+    for stream, mask in enumerate((rows.sign < 0, rows.sign > 0)):
+        if lam is not None:
+            mask &= lam >= jnp.minimum(jnp.where(mask, lam, -jnp.inf).max(), 0)
+        pools.append(draws.members(seed, mask, POOL_SIZE, stream))
+    return rows.x[jnp.stack(pools, axis=1)]
