@@ -1,12 +1,58 @@
 """The Moving Points Algorithm in JAX: a classifier trained by moving the points of its boundary."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jaxmpa import datasets, perceptron
 from jaxmpa.batch import fit_batch
 from jaxmpa.config import Config
 from jaxmpa.geometry import Plane, displacement, hyperplane
+from jaxmpa.model_selection import cross_val_score, permutation_test_score
 from jaxmpa.prediction import accuracy, decision_function, predict
 from jaxmpa.problem import State
 from jaxmpa.result import Fit, History
 from jaxmpa.rules.paper import move_point
 from jaxmpa.status import FitWarning, Status
+from jaxmpa.storage import load, save
 from jaxmpa.training import fit, init, train_epoch
+
+if TYPE_CHECKING:
+    from jaxmpa import plot as plot
+    from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier
+
+__all__ = [
+    "Config",
+    "CurvedMPAClassifier",
+    "Fit",
+    "FitWarning",
+    "History",
+    "MPAClassifier",
+    "Plane",
+    "State",
+    "Status",
+    "accuracy",
+    "cross_val_score",
+    "datasets",
+    "decision_function",
+    "displacement",
+    "fit",
+    "fit_batch",
+    "hyperplane",
+    "init",
+    "load",
+    "move_point",
+    "perceptron",
+    "permutation_test_score",
+    "predict",
+    "save",
+    "train_epoch",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import scikit-learn and matplotlib, which are slow, only for those who use them."""
+    if name == "plot":
+        return importlib.import_module("jaxmpa.plot")
+    if name in ("MPAClassifier", "CurvedMPAClassifier"):
+        return getattr(importlib.import_module("jaxmpa.estimators"), name)
+    raise AttributeError(f"module 'jaxmpa' has no attribute {name!r}")

@@ -23,13 +23,14 @@ class Options(TypedDict, total=False):
     """How a batch is run. No result depends on these, beyond rounding.
 
     Attributes:
-        engine: "auto", "seek", "lanes" or "fused".
+        engine: "auto", "seek", "lanes", "fused", or "fused-interpreted", which runs the GPU
+            kernel, very slowly, on any device.
         chunk_size: the problems in one compiled call; by default, set from the memory budget.
         memory_budget: working memory in bytes: by default 512 MB on a CPU, a quarter of a GPU's.
         progress: show a bar on runs of more than a few seconds (the default).
     """
 
-    engine: Literal["auto", "seek", "lanes", "fused"]
+    engine: Literal["auto", "seek", "lanes", "fused", "fused-interpreted"]
     chunk_size: int | None
     memory_budget: float | None
     progress: bool
@@ -41,7 +42,7 @@ def pick(array: Any, rank: int, shape: tuple[int, ...], flat: np.ndarray, *more:
     ``rank`` is the number of the array's axes that belong to one problem.
     """
     lead = array.shape[: array.ndim - rank]
-    if lead == shape != () and not more and flat[-1] - flat[0] == len(flat) - 1 and len(shape) == 1:
+    if lead == shape and len(shape) == 1 and not more and (np.diff(flat) == 1).all():
         return array[flat[0] : flat[-1] + 1]
     if not lead and not more and isinstance(array, np.ndarray):
         return array[None].repeat(len(flat), 0)
@@ -97,6 +98,12 @@ class Batch(NamedTuple):
             raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}")
         limits = options.get("chunk_size"), options.get("memory_budget")
         where = chunks.plan(math.prod(shape), self._cost(), self.devices_of, *limits)
+        if engine.startswith("fused"):
+            from jaxmpa.engines import fused  # Pallas is slow to import
+
+            fused.check_device(where.devices[0], interpret=engine != "fused")
+            if engine != "fused":  # the interpreter's memory is global
+                where = where._replace(workers=1, chunk=math.prod(shape))
         call = functools.partial(program, engine=engine, platform=where.platform)
         progress = options.get("progress", True)
         return chunks.run(lambda part: call(part, self.schedule), load, shape, where, progress)
@@ -117,6 +124,12 @@ def _on_host_if_cpu(leaf: Any) -> Any:
 
 
 _solve = xla.program(solve_batch, "engine", "platform")
+
+
+def solve(problem: Problem, options: Options) -> Fit:
+    """Every fit that the leading axes of ``problem`` call for. Failures are left to the caller."""
+    batch = Batch.of(problem, problem.X.shape[-2])
+    return batch.run(_solve, lambda flat: narrow(batch.load(flat)), batch.shape, options)
 
 
 def fit_batch(
@@ -144,8 +157,6 @@ def fit_batch(
     >>> fit_batch(keys, [[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1], rates).shape
     (2, 3)
     """
-    problem = as_problem(keys, X, y, sample_weight, initial_points, config)
-    batch = Batch.of(problem, problem.X.shape[-2])
-    fits = batch.run(_solve, lambda flat: narrow(batch.load(flat)), batch.shape, options)
+    fits = solve(as_problem(keys, X, y, sample_weight, initial_points, config), options)
     warn_on_failure(fits.status)
     return fits

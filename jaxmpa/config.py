@@ -59,7 +59,7 @@ class Config:
     alpha: Number = 1.0
     spread: Number = 2.0
     margin: Number = _AUTO
-    saturation: Number | None = 0.5
+    saturation: Number | None = _AUTO
     step_cap: Number | None = 0.25
     step_budget: Number | None = 1.0
     patience: Number | None = _AUTO

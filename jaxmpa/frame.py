@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxmpa.geometry import TINY, dot, matmul
+from jaxmpa.linalg import inverse_root, orthonormal_basis
 from jaxmpa.rows import Rows
 
 _SAMPLE = 256  # rows that decide what an outlier is
@@ -50,13 +50,13 @@ class Frame(NamedTuple):
 
 def identity(rows: Rows) -> Frame:
     """The caller's own coordinates."""
-    zero = jnp.zeros_like(rows.x[0])
+    zero = jnp.zeros_like(rows.x[:, 0])
     return Frame(zero, zero, zero + 1, None, None, zero == 0, zero == 0)
 
 
 def typical(x: Array) -> Array:
-    """Column by column the median of three rows: data values that no single outlier sets."""
-    a, b, c = x[0], x[min(1, len(x) - 1)], x[2 % len(x)]
+    """The median of three rows, feature by feature: data values that no one outlier sets."""
+    a, b, c = (x[:, i % x.shape[1]] for i in range(3))
     return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
 
@@ -66,8 +66,8 @@ def fence(x: Array, live: Array) -> Array:
     The largest magnitudes are peeled off one by one, which is cheaper than a sort. Zeros are not
     counted, or a sparse column's every entry would be an outlier.
     """
-    sizes = jnp.where(live[:_SAMPLE], jnp.abs(x[:_SAMPLE]).T, 0)
-    counted = (sizes > 0).sum(1)
+    sizes = jnp.where(live[:_SAMPLE], jnp.abs(x[:, :_SAMPLE]), 0)
+    counted = (sizes > 0).sum(1, dtype=jnp.int32)
     allowed = jnp.where(counted < 8, 0, jnp.maximum(counted // _OUTLIERS, 1))
 
     def peel(_: Array, bulk: Array) -> Array:
@@ -81,52 +81,53 @@ def fence(x: Array, live: Array) -> Array:
 def _residuals(rows: Rows, means: Array) -> Array:
     """Rows less their class mean, weighted so that their Gram matrix is the pooled covariance."""
     share = rows.membership.sum(0)
-    own = jnp.where(rows.sign[:, None] > 0, means[1], means[0])
-    return (rows.x - own) * jnp.sqrt(share / share.sum())[:, None]
+    own = jnp.where(rows.sign > 0, means[1, :, None], means[0, :, None])
+    return (rows.x - own) * jnp.sqrt(share / share.sum())
 
 
 def centred(rows: Rows) -> tuple[Frame, Rows]:
     """Put the origin midway between the class means. The paper's rule cannot tell."""
     origin = typical(rows.x)
-    rows = rows._replace(x=rows.x - origin)
+    rows = rows._replace(x=rows.x - origin[:, None])
     centre = rows.means.mean(0)
-    return identity(rows)._replace(origin=origin, centre=centre), rows._replace(x=rows.x - centre)
+    frame = identity(rows)._replace(origin=origin, centre=centre)
+    return frame, rows._replace(x=rows.x - centre[:, None])
 
 
 def scaled(rows: Rows) -> tuple[Frame, Rows]:
     """Clip gross outliers, centre, and divide each column by its within-class deviation."""
     origin = typical(rows.x)
-    x = rows.x - origin
-    largest = jnp.minimum(jnp.abs(x).max(0), fence(x, rows.live))
+    x = rows.x - origin[:, None]
+    largest = jnp.minimum(jnp.abs(x).max(1), fence(x, rows.live))
     varying = largest > 0
     largest = jnp.where(varying, largest, 1)
-    rows = rows._replace(x=jnp.clip(x / largest, -1, 1))  # squares now stay in range
+    rows = rows._replace(x=jnp.clip(x / largest[:, None], -1, 1))  # squares now stay in range
     means = rows.means
-    within = jnp.square(_residuals(rows, means)).sum(0)
+    within = jnp.square(_residuals(rows, means)).sum(1)
     overall = within + jnp.square(means[1] - means[0]) / 4
     deviation = jnp.where(varying, jnp.sqrt(jnp.maximum(within, _DEVIATION_FLOOR**2 * overall)), 1)
     centre = means.mean(0)
     frame = Frame(origin, centre * largest, deviation * largest, None, None, varying, varying)
-    return frame, rows._replace(x=(rows.x - centre) / deviation)
+    return frame, rows._replace(x=(rows.x - centre[:, None]) / deviation[:, None])
 
 
 def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """With more features than rows, rotate into the n − 1 dimensions that the rows span."""
-    basis = jnp.linalg.qr(rows.x.T)[0]
+    basis = orthonormal_basis(rows.x)
     active = jnp.arange(basis.shape[1]) < rows.n_live - 1
     basis = jnp.where(active, basis, 0)
     frame = frame._replace(forward=basis, backward=basis.T, active=active)
-    return frame, rows._replace(x=matmul(rows.x, basis))
+    return frame, rows._replace(x=matmul(basis.T, rows.x))
 
 
 def shrunk_covariance(rows: Rows, n_features: Array) -> Array:
     """The pooled within-class covariance, with oracle approximating shrinkage and a ridge."""
     residuals = _residuals(rows, rows.means)
-    covariance = matmul(residuals.T, residuals)
+    covariance = matmul(residuals, residuals.T)
     share = rows.membership.sum(0)
     n = share.sum() ** 2 / dot(share, share)
     p = jnp.maximum(n_features, 1).astype(covariance.dtype)
-    trace, squares = jnp.square(residuals).sum(), jnp.square(covariance).sum()
+    trace, squares = jnp.trace(covariance), jnp.square(covariance).sum()
     excess = jnp.maximum((n + 1) * (squares - trace**2 / p), TINY)
     shrinkage = jnp.minimum((squares + trace**2) / excess, 1)
     ridge = shrinkage * trace / p + _RIDGE
@@ -135,9 +136,10 @@ def shrunk_covariance(rows: Rows, n_features: Array) -> Array:
 
 def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
-    root = jnp.linalg.cholesky(shrunk_covariance(rows, frame.varying.sum()))
-    forward = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True).T
-    rows, backward = rows._replace(x=matmul(rows.x, forward)), root.T
+    covariance = shrunk_covariance(rows, frame.varying.sum())
+    whiten = inverse_root(covariance)
+    rows = rows._replace(x=matmul(whiten, rows.x))
+    forward, backward = whiten.T, matmul(whiten, covariance)
     if frame.forward is not None and frame.backward is not None:
         forward, backward = matmul(frame.forward, forward), matmul(backward, frame.backward)
     return frame._replace(forward=forward, backward=backward), rows
@@ -146,6 +148,6 @@ def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
 def choose(kind: str, rows: Rows, span: bool = True) -> tuple[Frame, Rows]:
     """The frame that ``Config.frame`` names, and the rows in it."""
     frame, rows = centred(rows) if kind == "raw" else scaled(rows)
-    if span and rows.x.shape[1] > rows.x.shape[0]:
+    if span and rows.x.shape[0] > rows.x.shape[1]:
         frame, rows = spanned(frame, rows)
     return whitened(frame, rows) if kind == "whitened" else (frame, rows)

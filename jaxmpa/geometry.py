@@ -29,6 +29,8 @@ def dot(a: Array, b: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """``a @ b`` in full precision, which a GPU gives only when asked."""
+    if a.ndim == b.ndim == 2 and sorted((*a.shape, b.shape[1]))[1] <= 4:
+        return dot(a[:, None], b.T)  # thin products fuse with their neighbours this way
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 

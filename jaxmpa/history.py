@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from jaxmpa.draws import ranked
 from jaxmpa.engines import xla
@@ -51,7 +52,7 @@ def _prepend(first: Any, rest: Any) -> Any:
 def train_with_history(state: State) -> Fit:
     """Train one problem to the end, recording what ``Config.history`` asks for."""
     config, first = state.task.terms.config, state.progress.model
-    progress, steps = xla.one_kernel(_run)(state.task, state.progress)
+    progress, steps = sequential_vmap(xla.one_kernel(_run))(state.task, state.progress)
     row = target = None
     if config.history == "epoch":
         models = _prepend(first, steps)

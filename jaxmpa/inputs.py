@@ -1,5 +1,6 @@
 """Data as callers have it, turned into arrays or refused with the cause. Nothing large is copied."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,17 @@ MAX_DIMENSION = 4096
 """Training holds square matrices whose side is the smaller of the rows and the features."""
 
 
+def refuse_sparse(value: Any, name: str) -> None:
+    """Raise for a SciPy or JAX sparse array, which NumPy would wrap and not convert."""
+    if hasattr(type(value), "todense"):
+        raise ValueError(f"{name} is sparse, and dense data is required; convert it first")
+
+
 def as_array(value: Any, name: str) -> AnyArray:
     """``value`` as an array of real numbers or booleans. Missing values become NaN."""
+    refuse_sparse(value, name)
     if isinstance(value, jax.Array):
         array = value
-    elif hasattr(value, "tocsr") or hasattr(value, "sparse"):
-        raise ValueError(f"{name} is sparse, and dense data is required; convert it first")
     elif isinstance(value, np.ma.MaskedArray):
         array = value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
     else:
@@ -86,13 +92,18 @@ def as_data(X: Any, y: Any, weight: Any) -> tuple[AnyArray, AnyArray, AnyArray |
     weight = None if weight is None else as_array(weight, "sample_weight")
     if X.ndim < 2 or X.shape[-1] == 0:
         raise ValueError(f"X must have shape (..., rows, features), not {X.shape}")
+    check_lengths(X, y, weight)
+    return X, y, weight
+
+
+def check_lengths(X: AnyArray, y: AnyArray, weight: AnyArray | None, exact: bool = False) -> None:
+    """Require one label and weight for each row; if ``exact``, with no leading axes."""
     for name, array in (("y", y), ("sample_weight", weight)):
-        if array is not None and array.shape[-1:] != X.shape[-2:-1]:
+        if array is not None and (array.shape if exact else array.shape[-1:]) != X.shape[-2:-1]:
             raise ValueError(
                 f"{name} needs one value for each row, but X has shape {X.shape} "
                 f"and {name} has shape {array.shape}"
             )
-    return X, y, weight
 
 
 def check_size(n_rows: int, n_features: int) -> None:
@@ -110,6 +121,13 @@ def float_type(X: AnyArray) -> np.dtype[Any]:
     """The dtype to compute in: float64 where JAX allows it, unless X is a narrower float."""
     narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
     return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(float))
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which XLA on a CPU uses in place, without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def narrow_labels(y: AnyArray) -> AnyArray:

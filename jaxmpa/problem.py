@@ -115,7 +115,8 @@ def prepare(problem: Problem, schedule: Array | None) -> State:
     status = jnp.where(status == 0, refused, status)
 
     start = config.algorithm.start(seed, rows, initial, config)
-    task = Task(Tables(start.rows, start.pool, schedule), Terms(config, n_rows, max_epochs))
+    by_row = start.rows._replace(x=start.rows.x.T)
+    task = Task(Tables(by_row, start.pool, schedule), Terms(config, n_rows, max_epochs))
     progress = begin(start.model, start.toll, task, wanted=status == 0)
     return State(task, progress, start, order, classes, status)
 

@@ -6,15 +6,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmpa import draws
-from jaxmpa.geometry import matmul
+from jaxmpa.geometry import dot
 from jaxmpa.status import Status
 
 
 class Rows(NamedTuple):
     """Training rows in visiting order, the live ones first; or one such row.
 
-    ``sign`` is +1 for the larger label, −1 for the smaller and 0 for an absent row. ``weight``
-    has mean 1 over the live rows, and is None if the caller gave none.
+    ``x`` is ``(d, n)``, with the rows on the last axis, where sums over them vectorise however
+    few the features. ``sign`` is +1 for the larger label, −1 for the smaller and 0 for an absent
+    row. ``weight`` has mean 1 over the live rows, and is None if the caller gave none.
     """
 
     x: Array
@@ -43,7 +44,7 @@ class Rows(NamedTuple):
     @property
     def means(self) -> Array:
         """The two class means: ``(2, d)``."""
-        return matmul(self.membership, self.x) / self.membership.sum(1, keepdims=True)
+        return dot(self.membership[:, None], self.x) / self.membership.sum(1, keepdims=True)
 
 
 def arrange(
@@ -77,4 +78,4 @@ def arrange(
     for code, fault in reversed(faults.items()):
         status = jnp.where(fault, jnp.int8(code), status)
     sign = jnp.where(live, jnp.where(y == high, 1, -1), 0).astype(X.dtype)
-    return Rows(X, sign, weight), order, jnp.stack([low, high]), status
+    return Rows(X.T, sign, weight), order, jnp.stack([low, high]), status

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxmpa import draws
 from jaxmpa.frame import typical
-from jaxmpa.geometry import Plane, dot, matmul, unit
+from jaxmpa.geometry import Plane, dot, unit
 from jaxmpa.rows import Rows
 
 POOL_SIZE = 64
@@ -29,7 +29,7 @@ class Bisector(NamedTuple):
 
 def class_medians(rows: Rows) -> Array:
     """The column-wise median of each class's live rows: ``(2, d)``."""
-    return jnp.nanmedian(jnp.where(rows.membership[..., None] > 0, rows.x, jnp.nan), axis=1)
+    return jnp.nanmedian(jnp.where(rows.membership[:, None] > 0, rows.x, jnp.nan), axis=2)
 
 
 def bisector(rows: Rows, kind: str) -> Bisector:
@@ -40,16 +40,17 @@ def bisector(rows: Rows, kind: str) -> Bisector:
     """
     low, high = class_medians(rows) if kind == "medians" else rows.means
     separation = jnp.sqrt(dot(high - low, high - low))
-    apart = separation > _COINCIDENT * typical(jnp.abs(rows.x[:3])).max()
+    apart = separation > _COINCIDENT * typical(jnp.abs(rows.x[:, :3])).max()
     normal = jnp.where(apart, unit(high - low), unit(jnp.ones_like(low)))
     threshold = dot(normal, low + high) / 2
     n_low, n_high = rows.membership.sum(1)
+    majority = jnp.where(n_high > n_low, 1, -1).astype(normal.dtype)
     if kind == "prior":
-        along = matmul(rows.x, normal)
+        along = dot(rows.x.T, normal)
         uneven = apart & (jnp.square(n_high - n_low) >= 4 * (n_high + n_low))
         threshold -= jnp.where(uneven, jnp.log(n_high / n_low) / separation, 0)
+        threshold = jnp.where(apart, threshold, -majority * jnp.inf)
         threshold = jnp.clip(threshold, along.min() - 1e-3, along.max() + 1e-3)
-    majority = jnp.where(n_high > n_low, 1, -1).astype(normal.dtype)
     return Bisector(Plane(normal, -threshold), jnp.where(apart, separation, 0), majority)
 
 
@@ -64,4 +65,4 @@ def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:
         if lam is not None:
             mask &= lam >= jnp.minimum(jnp.where(mask, lam, -jnp.inf).max(), 0)
         pools.append(draws.members(seed, mask, POOL_SIZE, stream))
-    return rows.x[jnp.stack(pools, axis=1)]
+    return rows.x.T[jnp.stack(pools, axis=1)]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jaxmpa import engines, inputs
 from jaxmpa.config import NUMERIC, Config, split_schedule
@@ -132,12 +133,15 @@ def init(
 
 
 def _epoch(task: Task, now: Progress) -> Progress:
-    on_cpu = jax.default_backend() == "cpu"
-    driver = Seek(task, task.terms.n_rows) if on_cpu else Driver(task, len(task.tables.rows.x))
-    return driver.epoch(now, now.n_epochs.astype(jnp.uint32))
+    def seeking(task: Task, now: Progress) -> Progress:
+        return Seek(task, task.terms.n_rows).epoch(now, now.n_epochs.astype(jnp.uint32))
+
+    if jax.default_backend() == "cpu":
+        return sequential_vmap(xla.one_kernel(seeking))(task, now)
+    return Driver(task, len(task.tables.rows.x)).epoch(now, now.n_epochs.astype(jnp.uint32))
 
 
-_train_epoch = xla.program(xla.one_kernel(_epoch))
+_train_epoch = xla.program(_epoch)
 
 
 def train_epoch(state: State) -> State:

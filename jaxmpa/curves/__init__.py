@@ -2,6 +2,17 @@
 
 from typing import Any
 
+from jaxmpa.curves.base import CurveRule
+from jaxmpa.curves.heights import HeightCurve, HeightRule
+from jaxmpa.curves.oriented import OrientedRule
+from jaxmpa.curves.polynomial import Polynomial
+from jaxmpa.curves.spline import Spline
 from jaxmpa.rules.base import Rule
 
-CURVES: dict[str, Rule[Any]] = {}
+__all__ = ["CURVES", "CurveRule", "HeightCurve", "HeightRule", "Polynomial", "Spline"]
+
+CURVES: dict[str, Rule[Any]] = {
+    "polynomial": HeightRule(Polynomial),
+    "spline": HeightRule(Spline),
+    "oriented": OrientedRule(),
+}

@@ -9,7 +9,7 @@ from jax.custom_batching import custom_vmap
 from jaxmpa.engines import lanes, seek
 from jaxmpa.engines.epoch import Progress, Task
 
-ENGINES = ("auto", "seek", "lanes", "fused")
+ENGINES = ("auto", "seek", "lanes", "fused", "fused-interpreted")
 
 
 def choose(tasks: Task, now: Progress, platform: str) -> str:
@@ -23,10 +23,10 @@ def choose(tasks: Task, now: Progress, platform: str) -> str:
 def train_batch(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     """Train the problems along the first axis to the end."""
     engine = choose(tasks, now, platform) if engine == "auto" else engine
-    if engine == "fused":
+    if engine.startswith("fused"):
         from jaxmpa.engines import fused  # Pallas is slow to import
 
-        return fused.train(tasks, now)
+        return fused.train(tasks, now, interpret=engine != "fused")
     return seek.train(tasks, now) if engine == "seek" else lanes.train(tasks, now, platform)
 
 

@@ -22,7 +22,10 @@ FIRST = np.uint32(0)
 
 
 class Tables(NamedTuple):
-    """What training reads an entry at a time: by row, by pool slot and by epoch."""
+    """What training reads an entry at a time: by row, by pool slot and by epoch.
+
+    That index comes first in each, so here ``rows.x`` is ``(n, d)``.
+    """
 
     rows: Rows
     pool: Array | None

@@ -66,6 +66,16 @@ def count_operations(tasks: Task, now: Progress) -> float:
         return np.inf
 
 
+def pack(tree: Any, chosen: Array) -> Any:
+    """The chosen problems of a batch, moved to the last axis."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[chosen], 0, -1), tree)
+
+
+def unpack(now: Progress, chosen: Array, trained: Progress) -> Progress:
+    """``now`` with the packed problems written back."""
+    return jax.tree.map(lambda a, b: a.at[chosen].set(jnp.moveaxis(b, -1, 0)), now, trained)
+
+
 def _train_block(
     task: Task, now: Progress, first: Array, stop: Array, *, small: bool, cpu: bool
 ) -> Progress:
@@ -94,9 +104,7 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
         def block(b: Array, now: Progress) -> Progress:
             # Spare lanes repeat the last problem, and write back the same result.
             chosen = running[jnp.minimum(b * width + jnp.arange(width, dtype=jnp.int32), count - 1)]
-            lanes = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[chosen], 0, -1), (tasks, now))
-            trained = train_block(*lanes, first, stop)
-            return jax.tree.map(lambda a, b: a.at[chosen].set(jnp.moveaxis(b, -1, 0)), now, trained)
+            return unpack(now, chosen, train_block(*pack((tasks, now), chosen), first, stop))
 
         return lax.fori_loop(jnp.int32(0), -(-count // width), block, now), stop
 

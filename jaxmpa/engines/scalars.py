@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,11 +46,14 @@ def _is_entries(node: Any) -> bool:
     return isinstance(node, Entries)
 
 
-def split(tree: Any, read: Callable[[Any, tuple[int, ...]], Array] = lambda a, i: a[i]) -> Any:
-    """Each lanes-last array of ``tree`` as its :class:`Entries`."""
-    return jax.tree.map(
-        lambda a: Entries(tuple(read(a, i) for i in np.ndindex(a.shape[:-1])), a.shape[:-1]), tree
-    )
+def split(tree: Any, read: Callable[..., Array] = operator.getitem, at: tuple[Any, ...] = ()) -> Any:
+    """Each lanes-last array of ``tree``, or its part ``at`` some first indices, as its entries."""
+
+    def entries(array: Any) -> Entries:
+        shape = array.shape[len(at) : -1]
+        return Entries(tuple(read(array, (*at, *i)) for i in np.ndindex(shape)), shape)
+
+    return jax.tree.map(entries, tree)
 
 
 def join(tree: Any) -> Any:

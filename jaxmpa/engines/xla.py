@@ -1,25 +1,33 @@
 """Everything that asks XLA's CPU backend for more than JAX promises. No result depends on it."""
 
+import contextvars
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.core
 import jaxlib.version
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 TUNED = jaxlib.version.__version__ in ("0.10.2", "0.11.2")
-"""The attributes below are internal to XLA. Versions they were not tested on go without."""
+"""What follows is internal to XLA. Versions that it was not tested on go without."""
 
-CPU_OPTIONS: dict[str, Any] = {
-    # Library fusions cost more to launch than a small problem takes.
+_CPU_OPTIONS: dict[str, Any] = {
+    # Library calls and two-pass sums cost more to launch than a small problem takes.
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_cpu_prefer_vector_width": 512,
 }
-"""Compiler options. JAX takes them only on an outermost ``jit``."""
+_options_apply = contextvars.ContextVar("options_apply", default=False)
+
+_LIBRARY_SIZE = 4096  # without the options, a library takes over reductions of this many numbers
+_NOT_IN_KERNELS = ("scatter", "sort", "top_k", "cum", "cholesky", "lu", "qr", "eig", "svd")
+_NOT_IN_KERNELS += ("triangular", "tridiagonal", "fft", "conv_", "ffi", "debug", "pure_", "io_")
 
 
 def is_traced(tree: Any) -> bool:
@@ -28,9 +36,18 @@ def is_traced(tree: Any) -> bool:
 
 
 def program(function: F, *static: str) -> F:
-    """``jax.jit``, with the options above wherever a call on a CPU is the outermost one."""
+    """``jax.jit``, with compiler options where JAX takes them: on an outermost call on a CPU."""
+
+    @functools.wraps(function)
+    def with_options(*args: Any, **kwargs: Any) -> Any:
+        token = _options_apply.set(True)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _options_apply.reset(token)
+
     plain = jax.jit(function, static_argnames=static)
-    tuned = jax.jit(function, static_argnames=static, compiler_options=CPU_OPTIONS)
+    tuned = jax.jit(with_options, static_argnames=static, compiler_options=_CPU_OPTIONS)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_traced(args):
@@ -39,7 +56,7 @@ def program(function: F, *static: str) -> F:
         with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
             return (tuned if TUNED and on_cpu else plain)(*args, **kwargs)
 
-    return call  # type: ignore[return-value]
+    return cast(F, call)
 
 
 def stage(function: F) -> F:
@@ -48,14 +65,25 @@ def stage(function: F) -> F:
     def staged(*args: Any) -> Any:
         return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
 
-    return staged if TUNED else function  # type: ignore[return-value]
+    return cast(F, staged) if TUNED else function
+
+
+def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
+    for eqn in jaxpr.eqns:
+        name, sizes = eqn.primitive.name, [getattr(v.aval, "size", 0) for v in eqn.invars]
+        reduces = name.startswith(("reduce", "dot")) and max(sizes) >= _LIBRARY_SIZE
+        if name.startswith(_NOT_IN_KERNELS) or (reduces and not _options_apply.get()):
+            return False
+        if not all(map(_fits_in_kernel, jaxprs_in_params(eqn.params))):
+            return False
+    return True
 
 
 def one_kernel(function: F) -> F:
     """On a CPU, compile the loops of ``function`` to machine code, and do not interpret them.
 
-    XLA does so unasked only for tiny loop bodies; otherwise each operation of each iteration is
-    dispatched by its runtime, which is about ten times slower.
+    XLA does so unasked only for tiny loop bodies; otherwise its runtime dispatches each operation
+    of each iteration, which is about ten times slower. The result must not be vmapped.
     """
     plain = jax.jit(function)
 
@@ -65,6 +93,8 @@ def one_kernel(function: F) -> F:
         return set_xla_metadata(kernel(*args), xla_cpu_small_call="true", inlineable="false")
 
     def dispatched(*args: Any) -> Any:
+        if not _fits_in_kernel(plain.trace(*args).jaxpr.jaxpr):
+            return plain(*args)
         return lax.platform_dependent(*args, cpu=marked, default=plain)
 
-    return dispatched if TUNED else function  # type: ignore[return-value]
+    return cast(F, dispatched) if TUNED else function

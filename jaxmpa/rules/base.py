@@ -66,6 +66,7 @@ class Rule(Generic[Model]):
         "max_epochs": 25,
         "patience": 5,
         "margin": 0.5,
+        "saturation": 0.5,
     }
     """The values of the ``Config`` fields that are left at "auto"."""
 

@@ -33,7 +33,7 @@ class PerceptronRule(Rule[Affine]):
             frame = frames.identity(rows)
         else:
             frame, rows = frames.choose(config.frame, rows)
-        zero = jnp.zeros_like(rows.x[0])
+        zero = jnp.zeros_like(rows.x[:, 0])
         if initial is None:
             return Start(frame, rows, Affine(zero[0], zero))
         w = initial[1:] * frame.scale

@@ -23,6 +23,7 @@ from jaxmpa.geometry import (
     take,
     unparked,
 )
+from jaxmpa.linalg import unbatched_on_cpu
 from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Epoch, Mistake, Rule, Start
 from jaxmpa.start import bisector, draw_pool
@@ -90,10 +91,10 @@ class PaperRule(Rule[Points]):
         if initial is None:
             points = regular_simplex(start.plane, config.spread, frame.active)
         else:
-            points = simplex_through(frame.enter(initial), towards=start.plane.normal)
+            points = unbatched_on_cpu(simplex_through)(frame.enter(initial), start.plane.normal)
             frame = frame._replace(active=frame.active | True, varying=frame.varying | True)
             start = start._replace(separation=jnp.where(start.separation > 0, start.separation, 1))
-        lam = rows.sign * jax.vmap(points.displacement)(rows.x)
+        lam = rows.sign * jax.vmap(points.displacement)(rows.x.T)
         pool = draw_pool(seed, rows, lam if config.start == "prior" else None)
         return Start(frame, rows, points, start, pool)
 

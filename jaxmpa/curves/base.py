@@ -1,0 +1,58 @@
+"""What every curved boundary starts from: the default plane, which it must beat to replace."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa import frame as frames
+from jaxmpa.geometry import TINY, Plane, dot, matmul
+from jaxmpa.rows import Rows
+from jaxmpa.rules.base import Mistake, Model, Rule, Start
+from jaxmpa.start import bisector
+
+if TYPE_CHECKING:
+    from jaxmpa.config import Config
+
+import os
+P = eval(os.environ.get("P", "{}"))
+
+
+class CurveRule(Rule[Model]):
+    """A rule whose model starts as a plane and bends. A subclass lays its points on that plane."""
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "learning_rate": 0.3,
+        "max_epochs": 50,
+        "patience": 15,
+        "margin": 0.3,
+        "saturation": 0.3,
+    }
+
+    def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Model:
+        """A model of ``n_points`` points whose boundary is ``plane``."""
+        raise NotImplementedError
+
+    def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
+        """Whitening only chooses the plane: it would distort the distances that curves rely on."""
+        frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows)
+        if config.frame == "whitened":
+            white, white_rows = frames.whitened(frame._replace(forward=None), rows)
+            assert white.forward is not None
+            normal, offset = bisector(white_rows, config.start).plane
+            normal = matmul(white.forward, normal)
+            length = jnp.sqrt(dot(normal, normal) + TINY)
+            plane = Plane(normal / length, offset / length)
+        else:
+            plane = bisector(rows, config.start).plane
+        errors = rows.weigh(rows.sign * (dot(rows.x.T, plane.normal) + plane.offset) <= 0).sum()
+        toll = P.get("toll", 0.0) * jnp.sqrt(errors.astype(rows.x.dtype))
+        return Start(frame, rows, self.lay_out(plane, rows, config.n_points), toll=toll)
+
+
+def step_length(mistake: Mistake, config: Config) -> Array:
+    """How far a point moves. The cap keeps one heavy row from throwing it out of the data."""
+    length = mistake.rate * mistake.shortfall
+    return length if config.step_cap is None else jnp.minimum(length, config.step_cap)

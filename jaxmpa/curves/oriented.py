@@ -1,0 +1,98 @@
+"""Our extension: points that each carry a normal, blended into one surface in any dimension."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmpa.boundaries import Boundary
+from jaxmpa.curves.base import CurveRule, step_length, P
+from jaxmpa.geometry import TINY, Plane, dot, matmul, nearest, put, take, unit
+from jaxmpa.rows import Rows
+from jaxmpa.rules.base import Mistake, Start
+
+if TYPE_CHECKING:
+    from jaxmpa.config import Config
+
+_SOFTENING = 1e-8
+_CLUSTERED = 1024  # rows that place the starting points
+_LLOYD_STEPS = 5
+
+
+class Facets(NamedTuple):
+    """Points and their unit normals, one to a column: ``(d, K)`` each."""
+
+    points: Array
+    normals: Array
+
+
+def blend(facets: Facets, x: Array) -> Array:
+    """The distance from each point's own plane, averaged with weights 1 / |x − p|²."""
+    offsets = x - facets.points.T
+    weights = 1 / (dot(offsets, offsets) + _SOFTENING)
+    weights = weights ** P.get("pow", 1)
+    return dot(weights, dot(offsets, facets.normals.T)) / weights.sum()
+
+
+class Oriented(Boundary, kind="oriented"):
+    """A surface through ``points``. The other fields are in units of ``(x − origin) * zoom``."""
+
+    origin: Array
+    points: Array
+    zoom: Array
+    anchors: Array
+    normals: Array
+
+    def score(self, x: Array) -> Array:
+        """About the signed distance from the surface, in within-class deviations."""
+        return blend(Facets(self.anchors.T, self.normals.T), (x - self.origin) * self.zoom)
+
+
+def _k_means(rows: Rows, count: int) -> Array:
+    x, live = rows.x[:, :_CLUSTERED].T, rows.live[:_CLUSTERED]
+    first = jnp.arange(count, dtype=jnp.int32) % jnp.clip(rows.n_live, 1, len(x))
+
+    def step(_: int, centres: Array) -> Array:
+        closest = jnp.argmin(dot(centres, centres) - 2 * matmul(x, centres.T), axis=1)
+        members = ((closest == jnp.arange(count)[:, None]) & live).astype(x.dtype)
+        sizes = members.sum(1, keepdims=True)
+        return jnp.where(sizes > 0, matmul(members, x) / sizes, centres)
+
+    return lax.fori_loop(0, _LLOYD_STEPS, step, x[first])
+
+
+class OrientedRule(CurveRule[Facets]):
+    """A mistake moves and turns the nearest point."""
+
+    def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Facets:
+        """The centres of k-means clusters, dropped onto the plane."""
+        centres = _k_means(rows, n_points)
+        points = centres - jnp.outer(dot(centres, plane.normal) + plane.offset, plane.normal)
+        return Facets(points.T, jnp.broadcast_to(plane.normal, points.shape).T)
+
+    def score(self, model: Facets, x: Array) -> Array:
+        """See :func:`blend`."""
+        return blend(model, x)
+
+    def update(self, model: Facets, mistake: Mistake, config: Config) -> Facets:
+        """The point steps past the row, slides towards it, and turns its normal to put it right."""
+        points, normals = model.points.T, model.normals.T
+        k, a, sign = nearest(points, mistake.x), step_length(mistake, config), mistake.sign
+        point, normal = take(points, k), take(normals, k)
+        reach = mistake.x - point
+        along, span = reach - dot(reach, normal) * normal, dot(reach, reach)
+        point += a * (P.get("slide", 0.5) * along * lax.rsqrt(span + TINY) - sign * normal)
+        normal = unit(normal + P.get("turn", 1) * a * sign * along / (1 + span))
+        return Facets(put(points, k, point).T, put(normals, k, normal).T)
+
+    def finish(self, model: Facets, start: Start, config: Config) -> Oriented:
+        """The points and normals, rotated out of the rows' span if they were trained in it."""
+        frame, points, normals = start.frame, model.points.T, model.normals.T
+        anchors = points
+        if frame.backward is not None:
+            anchors, normals = matmul(points, frame.backward), matmul(normals, frame.backward)
+        zoom = jnp.where(frame.varying, 1 / frame.scale, 0)
+        anchors += frame.centre / frame.scale
+        return Oriented(frame.origin, frame.leave(points), zoom, anchors, normals)

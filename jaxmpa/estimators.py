@@ -1,0 +1,264 @@
+"""scikit-learn estimators: thin wrappers that add label encoding and one-vs-rest."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from jaxmpa import batch, inputs, prediction, training
+from jaxmpa.boundaries import Hyperplane
+from jaxmpa.config import Config
+from jaxmpa.result import Fit
+from jaxmpa.status import Status, raise_on_failure
+
+
+def _bucket(n: int) -> int:
+    """A padded number of rows, the same for similar ``n``, so that folds share a compilation.
+
+    The steps lie just past round numbers, which the sizes of folds would often straddle.
+    """
+    step = 2 ** min(max(n.bit_length() - 3, 6), 13)
+    return math.ceil((n - 11) / step) * step + 11
+
+
+def _relative(X: np.ndarray, origin: np.ndarray, n_rows: int) -> np.ndarray:
+    """``X − origin``, taken at X's own precision, padded with zeros to ``n_rows``."""
+    padded = inputs.aligned((n_rows, X.shape[1]), inputs.float_type(X))
+    padded[len(X) :] = 0
+    with np.errstate(all="ignore"):  # what is not finite is refused later
+        np.subtract(X, origin, out=padded[: len(X)], casting="same_kind")
+    return padded
+
+
+class _MovingPoints(ClassifierMixin, BaseEstimator):
+    """What the estimators share. A subclass makes the config and keeps the trained boundaries."""
+
+    class_weight: Any
+    random_state: Any
+
+    def _config(self) -> Config:
+        raise NotImplementedError
+
+    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _scores(self, X: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _settings(self, *names: str) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in names}
+        return {k: v for k, v in values.items() if not (isinstance(v, str) and v == "auto")}
+
+    def _features(self, X: Any, **options: Any) -> np.ndarray:
+        inputs.refuse_sparse(X, "X")
+        return np.asarray(validate_data(self, X, dtype=[np.float64, np.float32], **options))
+
+    def _live_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        X = self._features(X, ensure_all_finite=False)
+        y = y if isinstance(y, np.ndarray) and y.ndim == 1 else column_or_1d(y, warn=True)
+        weight = np.ones(len(X))
+        if sample_weight is not None:
+            weight = np.asarray(inputs.as_array(sample_weight, "sample_weight"), float)
+        inputs.check_lengths(X, y, weight, exact=True)
+        if sample_weight is None:
+            return X, y, weight
+        if not (np.isfinite(weight) & (weight >= 0)).all():
+            raise ValueError(Status.BAD_WEIGHTS.message)
+        if not weight.any():
+            raise ValueError(Status.NO_ROWS.message)
+        return (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows whose ``sample_weight`` is not 0; one-vs-rest is one batch."""
+        config = self._config()
+        X, y, weight = self._live_rows(X, y, sample_weight)
+        inputs.check_size(*X.shape)
+        if y.dtype.kind not in "biuU":
+            check_classification_targets(y)
+        classes = np.unique(y)
+        if len(classes) < 2:
+            raise ValueError(Status.ONE_CLASS.message)
+        codes = np.searchsorted(classes, y)
+        if self.class_weight is not None:
+            given = {"classes": classes, "y": y, "sample_weight": weight}
+            weight = weight * compute_class_weight(self.class_weight, **given)[codes]
+
+        n, padded = len(X), _bucket(len(X))
+        padded = min(padded, inputs.MAX_DIMENSION) if X.shape[1] > inputs.MAX_DIMENSION else padded
+        targets, weights = np.zeros((len(classes), padded), bool), np.zeros(padded)
+        targets[codes, np.arange(n)], weights[:n] = True, weight / weight.max()
+        origin = np.sort(X[[0, n // 2, -1]], axis=0)[1]  # no one outlier can be the median
+        data, key = _relative(X, origin, padded), np.array([0, self._seed()], np.uint32)
+        if len(classes) == 2:
+            fit = training.fit(key, data, targets[1], config, sample_weight=weights)
+            fits = jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)
+        else:
+            problem = training.as_problem(key, data, targets, weights, None, config)
+            fits = jax.tree.map(np.asarray, batch.solve(problem, {"progress": False}))
+            raise_on_failure(fits.status.max())
+
+        self.classes_, self.n_iter_ = classes, int(fits.n_epochs.max())
+        self.points_ = np.asarray(fits.points, float) + origin
+        self._keep(fits, origin)
+        return self
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, numbers.Integral) and 0 <= int(self.random_state) < 2**32:
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores: ``(n,)`` and positive for ``classes_[1]``, or ``(n, classes)``."""
+        check_is_fitted(self, "classes_")
+        scores = self._scores(self._features(X, reset=False))
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+
+class MPAClassifier(_MovingPoints):
+    """The Moving Points Algorithm as a linear classifier. It needs no scaled features.
+
+    Parameters
+    ----------
+    rule : {"paper", "shared"}, default="paper"
+        Whether a mistake moves the nearest point, or all of them.
+    preset : {"default", "paper"}, default="default"
+        Start from ``Config()`` or from ``Config.paper()``.
+    learning_rate, max_epochs, alpha, spread, margin, patience, schedule : default="auto"
+        As in :class:`Config`; "auto" keeps the preset's value.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the weights of each class's rows.
+    random_state : int, RandomState or None, default=0
+        An integer stands for ``jax.random.key(random_state)``.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray of shape (k, n_features) and (k,)
+        The planes, where k is 1 for two classes and their number otherwise.
+    points_ : ndarray of shape (k, n_points, n_features)
+        The moving points of each plane.
+    classes_, n_iter_, n_features_in_, feature_names_in_
+        As elsewhere in scikit-learn.
+
+    Examples
+    --------
+    >>> MPAClassifier().fit([[0.0], [1.0], [5.0]], ["a", "a", "b"]).predict([[4.0]]).tolist()
+    ['b']
+    """
+
+    def __init__(
+        self,
+        *,
+        rule: str = "paper",
+        preset: str = "default",
+        learning_rate: float | str = "auto",
+        max_epochs: int | str = "auto",
+        alpha: float | str = "auto",
+        spread: float | str = "auto",
+        margin: float | str = "auto",
+        patience: int | str | None = "auto",
+        schedule: Any = "auto",
+        class_weight: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.rule = rule
+        self.preset = preset
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.alpha = alpha
+        self.spread = spread
+        self.margin = margin
+        self.patience = patience
+        self.schedule = schedule
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def _config(self) -> Config:
+        for name, choices in (("rule", ("paper", "shared")), ("preset", ("default", "paper"))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+        names = "rule", "learning_rate", "max_epochs", "alpha", "spread", "margin", "patience"
+        make = Config.paper if self.preset == "paper" else Config
+        return make(**self._settings(*names, "schedule"))
+
+    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
+        plane = jax.tree.map(lambda leaf: leaf.astype(float), fits.boundary)
+        assert isinstance(plane, Hyperplane)
+        self.coef_ = np.asarray(plane.normal * plane.gain[:, None])
+        self.intercept_ = np.asarray(plane.shift * plane.gain) - np.vecdot(
+            self.coef_, np.asarray(plane.origin) + origin
+        )
+
+    def _scores(self, X: np.ndarray) -> np.ndarray:
+        return X @ self.coef_.T + self.intercept_
+
+
+class CurvedMPAClassifier(_MovingPoints):
+    """The Moving Points Algorithm with a curved boundary (§3.6).
+
+    Parameters
+    ----------
+    boundary : {"oriented", "polynomial", "spline"} or Rule, default="oriented"
+        How the boundary is inferred from the points. Only "oriented" works beyond two features.
+    n_points : int, default=16
+        The number of moving points.
+    learning_rate, max_epochs, margin, patience, schedule, class_weight, random_state
+        As in :class:`MPAClassifier`.
+
+    Attributes
+    ----------
+    points_, classes_, n_iter_, n_features_in_, feature_names_in_
+        As in :class:`MPAClassifier`.
+    """
+
+    def __init__(
+        self,
+        *,
+        boundary: Any = "oriented",
+        n_points: int = 16,
+        learning_rate: float | str = "auto",
+        max_epochs: int | str = "auto",
+        margin: float | str = "auto",
+        patience: int | str | None = "auto",
+        schedule: Any = "auto",
+        class_weight: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.boundary = boundary
+        self.n_points = n_points
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.margin = margin
+        self.patience = patience
+        self.schedule = schedule
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def _config(self) -> Config:
+        names = "boundary", "n_points", "learning_rate", "max_epochs", "margin", "patience"
+        return Config(**self._settings(*names, "schedule"))
+
+    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
+        self._fits, self._origin = fits, origin
+
+    def _scores(self, X: np.ndarray) -> np.ndarray:
+        data = _relative(X, self._origin, _bucket(len(X)))
+        scores = np.asarray(prediction.decision_function(self._fits, data), float)[:, : len(X)]
+        if np.isnan(scores).any():
+            raise ValueError("X holds values too large to score")
+        return scores.T

@@ -1,0 +1,54 @@
+"""Matrix factorisations that are safe to ``vmap`` on several threads at once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from jaxmpa.geometry import take
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SMALL = 32
+
+
+def unbatched_on_cpu(function: F) -> F:
+    """Under ``vmap`` on a CPU, call ``function`` on one problem at a time.
+
+    A batched LAPACK call hands its parts to XLA's thread pool and waits for them on a thread of
+    that pool, so as many such calls as there are cores wait for ever.
+    """
+    return cast(F, functools.partial(lax.platform_dependent, cpu=sequential_vmap(function), default=function))
+
+
+@unbatched_on_cpu
+def orthonormal_basis(columns: Array) -> Array:
+    """Orthonormal columns, the first k of which span the first k of ``columns``."""
+    return jnp.linalg.qr(columns)[0]
+
+
+@unbatched_on_cpu
+def _by_library(matrix: Array) -> Array:
+    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(jnp.linalg.cholesky(matrix), eye, left_side=True, lower=True)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The inverse of the Cholesky factor of a positive definite matrix.
+
+    Small ones are eliminated in place, which ``vmap`` can batch and which costs less than a call.
+    """
+    d = len(matrix)
+    if d > _SMALL:
+        return _by_library(matrix)
+    index = jnp.arange(d, dtype=jnp.uint32)[:, None]
+
+    def eliminate(k: Array, both: Array) -> Array:
+        row = take(both, k) * lax.rsqrt(take(take(both, k), k))
+        return jnp.where(index > k, both - row[:d, None] * row, jnp.where(index == k, row, both))
+
+    both = jnp.concatenate([matrix, jnp.eye(d, dtype=matrix.dtype)], axis=1)
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(d), eliminate, both)[:, d:]
