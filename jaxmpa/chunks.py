@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import math
@@ -19,6 +20,7 @@ _CPU_MEMORY = 512 << 20
 _CPU_CACHE = 16 << 20  # a chunk that outgrows the cache is slower, not faster
 _CPU_CHUNK = 256  # problems that keep the lanes full, cache or no cache
 _CHUNK_SECONDS = 1.0  # bounds the work that Ctrl-C cannot take back
+_AHEAD = 4  # chunks queued for each worker
 _QUIET_SECONDS = 2.0  # before a progress bar appears
 
 
@@ -106,11 +108,14 @@ def _results(
             result = program(batch)
             return jax.tree.map(np.asarray, result) if on_host else jax.block_until_ready(result)
 
-    pool = _threads(where.workers)
-    futures = [pool.submit(work, *job) for job in enumerate(todo[:: where.chunk])][::-1]
+    pool, futures = _threads(where.workers), collections.deque()
     try:
+        for job in enumerate(todo[:: where.chunk]):
+            futures.append(pool.submit(work, *job))
+            if len(futures) >= _AHEAD * where.workers:
+                yield futures.popleft().result()
         while futures:
-            yield futures.pop().result()
+            yield futures.popleft().result()
     finally:  # on an error or Ctrl-C, start nothing more and wait for nothing
         for future in futures:
             future.cancel()

@@ -21,6 +21,9 @@ from jaxmpa.result import Fit
 from jaxmpa.status import Status, raise_on_failure
 
 
+_FAINT = 1e-30
+
+
 def _bucket(n: int) -> int:
     """A padded number of rows, the same for similar ``n``, so that folds share a compilation.
 
@@ -99,6 +102,9 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         targets, weights = np.zeros((len(classes), padded), bool), np.zeros(padded)
         targets[codes, np.arange(n)], weights[:n] = True, weight / weight.max()
         origin = np.sort(X[[0, n // 2, -1]], axis=0)[1]  # no one outlier can be the median
+        faint = np.abs(X[:, np.abs(origin) < _FAINT]).max(0) if X.dtype == np.float64 else origin[:0]
+        if inputs.float_type(X) == np.float32 and ((faint > 0) & (faint < _FAINT)).any():
+            raise ValueError(f"a column of X lies wholly below {_FAINT}, too small for float32; scale it")
         data, key = _relative(X, origin, padded), np.array([0, self._seed()], np.uint32)
         if len(classes) == 2:
             fit = training.fit(key, data, targets[1], config, sample_weight=weights)

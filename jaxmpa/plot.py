@@ -4,11 +4,9 @@ Each function draws on ``ax``, or on a new figure if it is None, and returns the
 :func:`animate` returns the animation.
 """
 
-import dataclasses
 import itertools
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxmpa import inputs
@@ -50,11 +48,6 @@ def _history(fit: Fit) -> History:
 def _length(fit: Fit) -> int:
     """The entries of the history before it starts to repeat itself."""
     return 1 + int(np.max(fit.n_epochs if _history(fit).row is None else fit.n_updates))
-
-
-def _at(fit: Fit, time: int) -> Fit:
-    then = jax.tree.map(lambda leaf: np.asarray(leaf)[time], _history(fit).boundary)
-    return dataclasses.replace(fit, boundary=then, history=None)
 
 
 def _limits(*tables: Any) -> np.ndarray:
@@ -124,10 +117,17 @@ def _table(fit: Fit, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def boundary(fit: Fit, X: Any, y: Any, ax: Axes | None = None) -> Axes:
-    """The data with the boundary, its normal and its points, for 2 or 3 features."""
+    """The data with the boundary, its normal and its points, for 2 or 3 features.
+
+    It fills the limits of ``ax`` if those have been set, and else frames the data and the points.
+    """
     axes = _axes(fit, ax)
     X, y = _table(fit, X, y)
-    _draw(fit, X, y, _limits(X, np.asarray(getattr(fit.boundary, "points", X))), axes)
+    box = _limits(X, np.asarray(getattr(fit.boundary, "points", X)))
+    for i, name in enumerate("xyz"[: X.shape[1]]):
+        if not getattr(axes, f"get_autoscale{name}_on")():
+            box[:, i] = getattr(axes, f"get_{name}lim")()
+    _draw(fit, X, y, box, axes)
     return axes
 
 
@@ -189,7 +189,7 @@ def animate(fit: Fit, X: Any, y: Any, ax: Axes | None = None, frames: int = 60) 
 
     def show(time: int) -> list[Any]:
         axes.clear()
-        _draw(_at(fit, time), X, y, box, axes)
+        _draw(fit.at(time), X, y, box, axes)
         unit = "epoch" if history.row is None else "update"
         axes.set_title(f"{unit} {time}: {float(history.errors[time]):g} errors")
         return []

@@ -85,6 +85,14 @@ class Fit(_HasBoundary):
         """The shape of the batch; ``()`` for one fit."""
         return self.status.shape
 
+    def at(self, time: int) -> Fit:
+        """The fit with the boundary of entry ``time`` of its history, to predict with or draw."""
+        if self.history is None:
+            raise ValueError("the fit has no history; train with Config(history='epoch')")
+        index = (slice(None),) * len(self.shape) + (range(self.history.errors.shape[-1])[time],)
+        then = jax.tree.map(lambda leaf: leaf[index], self.history.boundary)
+        return dataclasses.replace(self, boundary=then, history=None)
+
     def __getitem__(self, index: Any) -> Fit:
         index = index if isinstance(index, tuple) else (index,)
         np.broadcast_to(0, self.shape)[index]  # raises out of bounds, where JAX would clamp

@@ -16,8 +16,8 @@ from jaxmpa.start import bisector
 if TYPE_CHECKING:
     from jaxmpa.config import Config
 
-import os
-P = eval(os.environ.get("P", "{}"))
+_TOLL = 2.0
+"""A curve must beat the plane's count of errors by this many of its standard deviations."""
 
 
 class CurveRule(Rule[Model]):
@@ -25,8 +25,8 @@ class CurveRule(Rule[Model]):
 
     defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": 0.3,
-        "max_epochs": 50,
-        "patience": 15,
+        "max_epochs": 40,
+        "patience": 10,
         "margin": 0.3,
         "saturation": 0.3,
     }
@@ -48,7 +48,7 @@ class CurveRule(Rule[Model]):
         else:
             plane = bisector(rows, config.start).plane
         errors = rows.weigh(rows.sign * (dot(rows.x.T, plane.normal) + plane.offset) <= 0).sum()
-        toll = P.get("toll", 0.0) * jnp.sqrt(errors.astype(rows.x.dtype))
+        toll = _TOLL * jnp.sqrt(errors.astype(rows.x.dtype))
         return Start(frame, rows, self.lay_out(plane, rows, config.n_points), toll=toll)
 
 

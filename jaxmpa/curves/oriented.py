@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmpa.boundaries import Boundary
-from jaxmpa.curves.base import CurveRule, step_length, P
+from jaxmpa.curves.base import CurveRule, step_length
 from jaxmpa.geometry import TINY, Plane, dot, matmul, nearest, put, take, unit
 from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Mistake, Start
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxmpa.config import Config
 
 _SOFTENING = 1e-8
+_SLIDE = 0.5
 _CLUSTERED = 1024  # rows that place the starting points
 _LLOYD_STEPS = 5
 
@@ -29,10 +30,13 @@ class Facets(NamedTuple):
 
 
 def blend(facets: Facets, x: Array) -> Array:
-    """The distance from each point's own plane, averaged with weights 1 / |x − p|²."""
+    """The distance from each point's own plane, averaged with weights 1 / |x − p|⁴.
+
+    At a point its own weight swamps the others, so every point lies on the surface.
+    """
     offsets = x - facets.points.T
-    weights = 1 / (dot(offsets, offsets) + _SOFTENING)
-    weights = weights ** P.get("pow", 1)
+    squares = dot(offsets, offsets) + _SOFTENING
+    weights = jnp.square(squares.min() / squares)
     return dot(weights, dot(offsets, facets.normals.T)) / weights.sum()
 
 
@@ -66,6 +70,9 @@ def _k_means(rows: Rows, count: int) -> Array:
 class OrientedRule(CurveRule[Facets]):
     """A mistake moves and turns the nearest point."""
 
+    # A wide margin keeps the points from closing in on single noisy rows.
+    defaults: ClassVar[dict[str, Any]] = {**CurveRule.defaults, "margin": 0.6}
+
     def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Facets:
         """The centres of k-means clusters, dropped onto the plane."""
         centres = _k_means(rows, n_points)
@@ -83,8 +90,8 @@ class OrientedRule(CurveRule[Facets]):
         point, normal = take(points, k), take(normals, k)
         reach = mistake.x - point
         along, span = reach - dot(reach, normal) * normal, dot(reach, reach)
-        point += a * (P.get("slide", 0.5) * along * lax.rsqrt(span + TINY) - sign * normal)
-        normal = unit(normal + P.get("turn", 1) * a * sign * along / (1 + span))
+        point += a * (_SLIDE * along * lax.rsqrt(span + TINY) - sign * normal)
+        normal = unit(normal + a * sign * along / (1 + span))
         return Facets(put(points, k, point).T, put(normals, k, normal).T)
 
     def finish(self, model: Facets, start: Start, config: Config) -> Oriented:

@@ -1,0 +1,241 @@
+"""Every interface on small and large inputs, beside the fastest peer; the worst ratios first.
+
+Each cell runs in a process of its own on freshly seeded data, so its first call is cold and its
+memory is its own. scikit-learn-intelex and Snap ML join the peers if they are installed.
+"""
+
+import argparse
+import functools
+import importlib.util
+import multiprocessing
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import baselines
+import jax
+import numba_mpa
+import numpy as np
+from harness import duration, gaussians, keys, machine, measure, peak_memory, say, table
+from sklearn.linear_model import Perceptron, SGDClassifier
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
+
+import jaxmpa
+from jaxmpa import Config
+
+CONFIGS = {
+    "default": Config(),
+    "shared": Config(rule="shared"),
+    "paper": Config.paper(),
+    "paper, rate 0.01": Config.paper(learning_rate=0.01),
+    "perceptron": Config.perceptron(max_epochs=20),
+    "oriented": Config(boundary="oriented"),
+}
+Contender = tuple[Callable[[], Any], Callable[[Any], Any]]
+"""A call to time, and the test accuracy of its result."""
+
+
+class Cell(NamedTuple):
+    """One measurement. ``gap`` is the distance between the classes; 0 stands for the sweep."""
+
+    interface: str
+    config: str
+    problems: int
+    n: int
+    d: int
+    gap: float
+
+    def __str__(self) -> str:
+        data = f"{self.problems:,} × {self.n:,} × {self.d}, gap {self.gap}"
+        return f"{self.interface}, {self.config}: {data if self.gap else 'the sweep'}"
+
+
+SWEEP = 500, 80, 2, 0
+QUICK = [
+    Cell("fit_batch", "default", *SWEEP),
+    Cell("estimator", "default", 1, 100, 2, 2),
+    Cell("fit_batch", "paper", *SWEEP),
+    Cell("fit_batch", "paper, rate 0.01", 512, 80, 2, 1.05),
+    Cell("jit(vmap(fit))", "paper", *SWEEP),
+    Cell("cross_val_score", "default", 1, 200, 20, 2),
+    Cell("predict", "default", 1, 100_000, 20, 2),
+]
+FULL = [
+    *QUICK,
+    *(Cell("fit", rule, 1, n, 20, 2) for rule in ("default", "shared") for n in (10**5, 10**6)),
+    *(Cell("fit", "default", 1, *shape) for shape in ((50, 2, 8), (2000, 300, 3))),
+    Cell("fit", "shared", 1, 2000, 300, 3),
+    Cell("fit", "paper, rate 0.01", 1, 2000, 10, 2),
+    *(Cell("estimator", "default", 1, *shape) for shape in ((1000, 10, 2), (5000, 50, 2), (5000, 50, 5))),
+    Cell("estimator", "shared", 1, 5000, 50, 2),
+    Cell("estimator", "oriented", 1, 5000, 8, 2),
+    *(Cell("fit_batch", "default", count, 50, 3, 2) for count in (10_000, 100_000)),
+    *(Cell("fit_batch", rule, 1000, 200, 20, 1.05) for rule in ("default", "shared")),
+    Cell("fit_batch", "default", 1000, 200, 8, 8),
+    Cell("fit_batch", "paper", 10_000, 80, 2, 4),
+    *(Cell("fit_batch", "paper, rate 0.01", *shape) for shape in ((512, 80, 4, 1.05), (64, 300, 32, 2))),
+    Cell("fit_batch", "perceptron", 2000, 100, 5, 2),
+    Cell("fit", "perceptron", 1, 100_000, 20, 2),
+    Cell("jit(vmap(fit))", "default", 200, 200, 20, 2),
+    Cell("cross_val_score", "shared", 50, 200, 64, 2),
+    Cell("predict", "default", 1, 1_000_000, 20, 2),
+    Cell("predict", "default", 10_000, 100, 5, 2),
+]
+
+
+def ours(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> Contender:
+    """jaxmpa through the cell's interface."""
+    config, batch, key = CONFIGS[cell.config], keys(cell.problems), jax.random.key(0)
+
+    def tested(fits: jaxmpa.Fit) -> Any:
+        return jaxmpa.accuracy(fits, Z, z)
+
+    if cell.interface == "estimator":
+        curved = cell.config == "oriented"
+        model = jaxmpa.CurvedMPAClassifier() if curved else jaxmpa.MPAClassifier(rule=config.rule)
+        return lambda: model.fit(X[0], y[0]), lambda model: model.score(Z[0], z[0])
+    if cell.interface == "predict":
+        fits = jaxmpa.fit_batch(batch, Z, z, config)
+        return lambda: jaxmpa.predict(fits, X), lambda labels: labels == y
+    plain = jax.jit(jax.vmap(functools.partial(jaxmpa.fit, config=config)))
+    return {
+        "fit": (lambda: jaxmpa.fit(key, X[0], y[0], config), tested),
+        "fit_batch": (lambda: jaxmpa.fit_batch(batch, X, y, config, progress=False), tested),
+        "jit(vmap(fit))": (lambda: plain(batch, X, y), tested),
+        "cross_val_score": (lambda: jaxmpa.cross_val_score(key, X, y[0], config), np.asarray),
+    }[cell.interface]
+
+
+def estimators(cell: Cell) -> dict[str, Any]:
+    """The estimators that do the cell's job."""
+    if cell.config == "perceptron":
+        return {"Perceptron": Perceptron(max_iter=20, tol=None, shuffle=False)}
+    if cell.config == "oriented":
+        return {"RBF SVC": SVC()}
+    models = {name: model for name, model in baselines.LINEAR.items() if name != "Perceptron"}
+    if cell.n >= 10**5:
+        models["SGDClassifier"] = SGDClassifier()
+    for module, name in (("sklearnex.linear_model", "intelex"), ("snapml", "Snap ML")):
+        if cell.problems == 1 and importlib.util.find_spec(module.split(".")[0]):
+            models[f"{name} logistic"] = importlib.import_module(module).LogisticRegression()
+    return models
+
+
+def peers(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> dict[str, Contender]:
+    """Everything else that could be used."""
+    tested, models = functools.partial(baselines.accuracy, X=Z, y=z), estimators(cell)
+    if cell.interface == "predict":
+        w = np.asarray(baselines.vmapped_lda(Z, z), float)
+        return {"NumPy": (lambda: (X @ w[:, 1:, None])[..., 0] + w[:, :1] > 0, lambda p: p == y)}
+    if cell.interface == "cross_val_score":
+        return {
+            name: (lambda m=model: [cross_val_score(m, rows, y[0]) for rows in X], np.asarray)
+            for name, model in models.items()
+            if name in baselines.LINEAR
+        }
+    if cell.problems == 1:
+        found: dict[str, Contender] = {
+            name: (lambda m=model: m.fit(X[0], y[0]), lambda m: m.predict(Z[0]) == z[0])
+            for name, model in models.items()
+        }
+    elif cell.problems <= 2000:
+        found = {
+            f"{name} loop": (functools.partial(baselines.sklearn_loop, model, X, y), tested)
+            for name, model in models.items()
+        }
+    else:
+        found = {}  # at a third of a millisecond a fit, a loop cannot be the fastest
+    config = CONFIGS[cell.config]
+    if config.frame == "raw" and config.rule == "paper":
+        found["Numba MPA"] = lambda: numba_mpa.fit(X, y, config.learning_rate), tested
+    elif config.frame != "raw" and cell.interface != "estimator":
+        found["vmapped logistic"] = lambda: baselines.vmapped_logistic(X, y), tested
+        found["vmapped LDA"] = lambda: baselines.vmapped_lda(X, y), tested
+    return found
+
+
+def run(cell: Cell, seed: int, seconds: float) -> tuple[float, list[str]]:
+    """The ratio against the fastest peer, and the cell's row of the table."""
+    if cell.gap:
+        X, y = gaussians(seed, cell.problems, cell.n, cell.d, cell.gap)
+        held_out = max(50, 20_000 // cell.problems)
+        data = X, y, *gaussians(seed + 1, cell.problems, held_out, cell.d, cell.gap)
+        if cell.interface == "cross_val_score":  # the datasets must share their labels
+            order = np.argsort(y, axis=1, kind="stable")
+            data = np.take_along_axis(X, order[..., None], 1), np.sort(y), *data[2:]
+    else:
+        data = jaxmpa.datasets.blobs_sweep()
+    call, score = ours(cell, *data)
+    start = time.perf_counter()
+    memory, _ = peak_memory(call)
+    first, (_, warm, result) = time.perf_counter() - start, measure(call, seconds)
+    found = {}
+    for name, (peer_call, peer_score) in peers(cell, *data).items():
+        timing = measure(peer_call, seconds)
+        found[name] = timing.warm / warm, np.mean(peer_score(timing.result))
+    ranking = sorted(found, key=lambda name: found[name][0])
+    fastest, *rest = (f"{found[name][0]:.2f}× {name} ({found[name][1]:.3f})" for name in ranking)
+    own = duration(warm), duration(max(first - warm, 0)), f"{memory:.0f}", f"{np.mean(score(result)):.3f}"
+    return found[ranking[0]][0], [str(cell), *own, fastest, "; ".join(rest)]
+
+
+_COLD_START = """
+import time
+start = time.perf_counter()
+{imports}
+import numpy as np
+X = np.random.default_rng(0).normal(size=(500, 80, 2))
+y = X[..., 0] + X[..., 1] ** 3 > 0
+def fit(): {fit}
+fit()
+middle = time.perf_counter()
+fit()
+print(middle - start, time.perf_counter() - middle)
+"""
+
+
+def cold_start() -> None:
+    """From a new process to the first 500 fits, and the number of fits that repays it."""
+
+    def times(imports: str, fit: str) -> list[float]:
+        command = [sys.executable, "-c", _COLD_START.format(imports=imports, fit=fit)]
+        return np.median([list(map(float, subprocess.check_output(command).split())) for _ in range(3)], 0)
+
+    peer, peer_warm = times("from sklearn.svm import LinearSVC", "list(map(LinearSVC().fit, X, y))")
+    rows = [["LinearSVC loop", duration(peer), duration(peer_warm), ""]]
+    for config in ("Config.paper()", "Config()"):
+        call = f"jaxmpa.fit_batch(jax.random.split(jax.random.key(0), 500), X, y, jaxmpa.{config})"
+        first, warm = times("import jax, jaxmpa", call)
+        even = 500 + 500 * (first - peer) / (peer_warm - warm)
+        rows.append([config, duration(first), duration(warm), f"{max(even, 0):,.0f} fits"])
+    table("A new process, 500 fits of 80 × 2", ["", "import to result", "again", "pays off at"], rows)
+
+
+def main() -> None:
+    """Run the cells one after another."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="seven cells, briefly")
+    parser.add_argument("--only", default="", help="only the cells whose name holds this text")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    args = parser.parse_args()
+    print(f"{machine()}; seed {args.seed}")
+    results, spawn = [], multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for cell in QUICK if args.quick else FULL:
+            if args.only in str(cell):
+                say(str(cell))
+                results.append(pool.submit(run, cell, args.seed, 0.1 if args.quick else 0.7).result())
+    header = ["problems × rows × features", "warm", "compile", "peak MB", "accuracy"]
+    header += ["our speed against the fastest peer (its accuracy)", "against the others"]
+    table("The matrix", header, [row for _, row in sorted(results)])
+    if not args.only:
+        cold_start()
+
+
+if __name__ == "__main__":
+    main()

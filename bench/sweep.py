@@ -1,0 +1,173 @@
+"""The paper's Table 1 on its 500 make_blobs datasets, and how long it takes beside the peers."""
+
+import argparse
+import json
+from typing import Any
+
+import baselines
+import jax
+import numba_mpa
+import numpy as np
+from harness import duration, interval, keys, machine, measure, say, table
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+
+import jaxmpa
+from jaxmpa import Config
+from jaxmpa.datasets import Split
+from jaxmpa.engines import ENGINES
+
+PAPER = {
+    "KNN": (0.9834, 0.9705),
+    "SVM": (0.9774, 0.9735),
+    "MPA": (0.9762, 0.9760),
+    "Perceptron": (0.9581, 0.9538),
+}
+
+
+def scores(data: Split, config: Config, seeds: int) -> np.ndarray:
+    """MPA's training and test accuracy on each dataset, averaged over the seeds."""
+    fits = jaxmpa.fit_batch(keys(seeds, len(data.X_train)), *data[:2], config)
+    return np.mean([jaxmpa.accuracy(fits, *data[:2]), jaxmpa.accuracy(fits, *data[2:])], axis=1)
+
+
+def peer_scores(data: Split, model: Any) -> np.ndarray:
+    """The same for a scikit-learn estimator."""
+    pairs = [(model.fit(X, y).score(X, y), model.score(Z, z)) for X, y, Z, z in zip(*data, strict=True)]
+    return np.transpose(pairs)
+
+
+def time_ours(data: Split, config: Config, args: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """``fit_batch``, and the plain ``jit(vmap(fit))`` that a user might write."""
+    batch = keys(args.seeds, len(data.X_train))
+    over_datasets = jax.vmap(jaxmpa.fit, (0, 0, 0, None))
+    plain = jax.jit(jax.vmap(over_datasets, (0, None, None, None)))
+    calls = {
+        "fit_batch": lambda: jaxmpa.fit_batch(batch, *data[:2], config, engine=args.engine),
+        "jit(vmap(fit))": lambda: plain(batch, *data[:2], config),
+    }
+    results = {}
+    for name, call in calls.items():
+        say(f"timing {name}")
+        first, warm, fits = measure(call, repeats=args.repeats)  # equally often in every process
+        test = float(jaxmpa.accuracy(fits, *data[2:]).mean())
+        results[name] = {"first": first, "warm": warm, "test": test}
+    return results
+
+
+def time_peers(data: Split, calls: dict[str, Any], seeds: int) -> dict[str, dict[str, float]]:
+    """Each peer, on as many fits as ours."""
+    X, y, *test = (np.concatenate([part] * seeds) for part in data)
+    results = {}
+    for name, call in calls.items():
+        say(f"timing {name}")
+        first, warm, planes = measure(lambda call=call: call(X, y), seconds=len(X) / 500)
+        results[name] = {"first": first, "warm": warm, "test": baselines.accuracy(planes, *test)}
+    return results
+
+
+def other_peers(data: Split, seeds: int) -> dict[str, dict[str, float]]:
+    """The fastest plain and parallel scikit-learn loops, and a vmapped logistic regression."""
+    results = time_peers(data, {"vmapped logistic regression": baselines.vmapped_logistic}, seeds)
+    loops = {"loop": baselines.sklearn_loop, "loop on every core": baselines.sklearn_parallel}
+    for kind, loop in loops.items():
+        calls = {
+            f"scikit-learn {kind} ({name})": lambda X, y, m=model, loop=loop: loop(m, X, y)
+            for name, model in baselines.LINEAR.items()
+        }
+        results.update([min(time_peers(data, calls, seeds).items(), key=lambda r: r[1]["warm"])])
+    return results
+
+
+def arguments() -> argparse.Namespace:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--seeds", type=int, default=1, help="MPA fits per dataset")
+    add("--layouts", type=int, default=50, help="make_blobs seeds; each gives 10 datasets")
+    add("--preset", choices=["paper", "default"], default="paper")
+    add("--rule", choices=["paper", "shared"])
+    add("--learning-rate", type=float, help="without it, the paper preset is also timed at 0.01")
+    add("--max-epochs", type=int)
+    add("--alpha", type=float)
+    add("--engine", choices=ENGINES, default="auto")
+    add("--repeats", type=int, default=100, help="warm calls of jaxmpa to time")
+    add("--no-peers", action="store_true", help="time only jaxmpa")
+    add("--json", action="store_true", help="print JSON instead of tables")
+    add("--distributed", action="store_true", help="join the processes of a Slurm or MPI job")
+    add("--coordinator", metavar="HOST:PORT", help="or join by hand, with the next two")
+    add("--processes", type=int)
+    add("--process-id", type=int)
+    args = parser.parse_args()
+    if min(args.seeds, args.repeats, args.layouts - 1) < 1:
+        parser.error("--seeds and --repeats must be at least 1, and --layouts at least 2")
+    return args
+
+
+def report(accuracies: dict[str, np.ndarray], timings: dict[str, Any], args: argparse.Namespace) -> None:
+    """Print the tables, or the same as JSON."""
+    if args.json:
+        names = "train", "test"
+        means = {k: dict(zip(names, v.mean(1).tolist(), strict=True)) for k, v in accuracies.items()}
+        print(json.dumps({"machine": machine(), "table_1": means, "paper": PAPER, "timings": timings}))
+        return
+    print(machine())
+    rows = []
+    for name, both in accuracies.items():
+        # A layout's ten datasets share their random numbers, so layouts are the independent units.
+        train, test = both.reshape(2, -1, 10).mean(-1)
+        a, b = PAPER.get(name, (0, 0))
+        printed = f"{a:.4f} / {b:.4f} / {a - b:.4f}" if a else ""
+        rows.append([name, interval(train), interval(test), interval(train - test), printed])
+    title = f"Table 1: {10 * args.layouts} datasets, with 95% intervals over the layouts"
+    table(title, ["", "train", "test", "gap", "the paper's"], rows)
+    for setting, results in timings.items():
+        ours = results["fit_batch"]["warm"]
+        rows = [
+            [name, duration(r["first"]), duration(r["warm"]), f"{r['warm'] / ours:.2f}×", f"{r['test']:.4f}"]
+            for name, r in results.items()
+        ]
+        header = ["", "first call", "warm", "against fit_batch", "test accuracy"]
+        table(f"{10 * args.layouts * args.seeds} fits, {setting}", header, rows)
+
+
+def main() -> None:
+    """Time first, so that the first call is cold, then fill in Table 1."""
+    args = arguments()
+    if args.distributed or args.coordinator:
+        where = args.coordinator, args.processes, args.process_id
+        jax.distributed.initialize(*where, coordinator_bind_address=args.coordinator)
+    given = {name: getattr(args, name) for name in ("rule", "learning_rate", "max_epochs", "alpha")}
+    make = Config.paper if args.preset == "paper" else Config
+    config = make(**{name: value for name, value in given.items() if value is not None})
+    configs = [config]
+    if args.preset == "paper" and args.learning_rate is None:
+        configs.append(config.replace(learning_rate=0.01))
+    settings = {f"{args.preset} preset at rate {c.learning_rate:g}": c for c in configs}
+
+    say("making the datasets")
+    data = jaxmpa.datasets.blobs_sweep(range(args.layouts))
+    timings = {name: time_ours(data, c, args) for name, c in settings.items()}
+    trained, start = (scores(data, c, args.seeds) for c in (config, config.replace(max_epochs=0)))
+    if jax.process_index() > 0:
+        return
+    others = {} if args.no_peers else other_peers(data, args.seeds)
+    for name, c in settings.items():
+        if others and args.preset == c.rule == "paper":
+            same = c.learning_rate, c.max_epochs, c.alpha
+            native = {"Numba MPA": lambda X, y, same=same: numba_mpa.fit(X, y, *same)}
+            timings[name] |= time_peers(data, native, args.seeds)
+        timings[name] |= others
+    say("fitting Table 1's other classifiers")
+    accuracies = {
+        "KNN": peer_scores(data, KNeighborsClassifier(3)),
+        "SVM": peer_scores(data, SVC()),
+        "MPA": trained,
+        "MPA's untrained start": start,
+        "Perceptron": peer_scores(data, baselines.LINEAR["Perceptron"]),
+    }
+    report(accuracies, timings, args)
+
+
+if __name__ == "__main__":
+    main()

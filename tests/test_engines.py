@@ -1,0 +1,118 @@
+"""Every way of driving a rule gives the same fit."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from common import KEY, assert_same, blobs, keys
+
+import jaxmpa
+from jaxmpa import Config, training
+from jaxmpa.engines import lanes, scalars, xla
+
+CASES = {
+    "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
+    "default": (3, Config()),
+    "default, arrays in lanes": (8, Config(max_epochs=4)),
+    "shared": (4, Config(rule="shared")),
+    "perceptron": (2, Config.perceptron(max_epochs=9)),
+    "oriented": (2, Config(boundary="oriented", n_points=5, max_epochs=4)),
+    "spline": (2, Config(boundary="spline", max_epochs=4)),
+}
+
+
+@pytest.mark.parametrize(("d", "config"), CASES.values(), ids=CASES)
+def test_engines_and_transformations_agree(x64, rng, d, config):
+    X, y = blobs(40, d, gap=2.0, batch=(200,))
+    weight = rng.choice([0, 1, 2.5], size=y.shape, p=[0.1, 0.6, 0.3])
+    run = functools.partial(jaxmpa.fit_batch, keys(200), X, y, config, sample_weight=weight)
+
+    def one(key, X, y, weight):
+        return jaxmpa.fit(key, X, y, config, sample_weight=weight)
+
+    expected = run(engine="seek")
+    assert (np.asarray(expected.n_updates) > 0).sum() > lanes.CPU_LANES
+    assert_same(run(engine="lanes", chunk_size=200), expected, 1e-8)
+    assert_same(jax.jit(jax.vmap(one))(keys(200), X, y, weight), expected, 1e-8)
+    assert_same(one(keys(200)[7], X[7], y[7], weight[7]), expected[7], 1e-8)
+
+
+def test_nested_vmap_and_map_over_settings():
+    X, y = blobs()
+    rates = jnp.array([0.0, 0.02])
+
+    def one(key, rate):
+        return jaxmpa.fit(key, X, y, Config.paper(learning_rate=rate, max_epochs=3))
+
+    expected = jaxmpa.fit_batch(keys(3), X, y, Config.paper(learning_rate=rates[:, None], max_epochs=3))
+    assert_same(jax.vmap(jax.vmap(one, (0, None)), (None, 0))(keys(3), rates), expected)
+    assert_same(jax.lax.map(lambda key: one(key, rates[1]), keys(3)), expected[1])
+
+
+def test_concrete_data_under_an_outer_jit():
+    X, y = blobs()
+    doubled = jax.jit(lambda scale: scale * jaxmpa.fit(KEY, X, y).points)(2.0)
+    assert_same(doubled, 2 * jaxmpa.fit(KEY, X, y).points)
+
+
+def test_many_features_under_the_callers_jit():
+    """Without our compiler options a library takes the large sums, which no kernel may hold."""
+    X, y = blobs(300, 70)
+    config = Config.paper(learning_rate=0.01, max_epochs=2)
+    assert_same(jax.jit(jaxmpa.fit)(KEY, X, y, config), jaxmpa.fit(KEY, X, y, config), 1e-3)
+
+
+def test_numeric_settings_and_schedules_do_not_recompile(traces):
+    import optax
+
+    X, y = blobs(37, 2)
+    for value in (0.1, 1, np.float32(0.3)):
+        schedule = optax.cosine_decay_schedule(float(value), 10)
+        config = Config(learning_rate=value, alpha=value, spread=value, patience=3, schedule=schedule)
+        jaxmpa.fit(KEY, X, y, config)
+        jaxmpa.fit_batch(keys(1), X, y, config)
+    assert len(traces) == 2
+
+
+def test_a_schedule_multiplies_the_rate():
+    import optax
+
+    X, y = blobs()
+    first_two = optax.piecewise_constant_schedule(0.5, {2: 0.0})
+    scheduled = jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.2, max_epochs=5, schedule=first_two))
+    assert_same(scheduled.points, jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.1, max_epochs=2)).points)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu" or not xla.TUNED, reason="tuning is off")
+@pytest.mark.parametrize(("engine", "d"), [("seek", 20), ("lanes", 2)])
+def test_training_compiles_to_one_kernel(engine, d):
+    """The loops sit inside a marked call, and XLA's runtime is left with next to none."""
+    X, y = blobs(100, d, batch=(4,))
+    batch = jaxmpa.batch.Batch.of(training.as_problem(keys(4), X, y, None, None, Config.paper()), 100)
+    solve = jax.jit(functools.partial(training.solve_batch, engine=engine, platform="cpu"))
+    text = solve.lower(jaxmpa.problem.narrow(batch.load(np.arange(4))), None).compile().as_text()
+    calls = [line for line in text.splitlines() if " call(" in line and "inlineable" in line]
+    assert any('xla_cpu_small_call="true"' in line for line in calls)
+
+
+@pytest.mark.parametrize("engine", ["seek", "lanes"])
+def test_untested_xla_versions_get_the_same_results(monkeypatch, engine):
+    X, y = blobs(41, 2, batch=(6,))
+    tuned = jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine)
+    monkeypatch.setattr(xla, "TUNED", False)
+    assert_same(jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine), tuned)
+
+
+def test_entry_by_entry_form_equals_vmap(rng):
+    def function(A, v):
+        k = jaxmpa.geometry.nearest(A, v)
+        row = jaxmpa.geometry.take(A, k)
+        return jaxmpa.geometry.put(A, k, jnp.where(v > 0, A @ v, v @ A)), row[1:].sum(), jnp.ones(2)
+
+    A, v = jnp.asarray(rng.normal(size=(3, 3, 9))), jnp.asarray(rng.normal(size=(3, 9)))
+    result = scalars.join(scalars.call(function, *scalars.split((A, v))))
+    assert_same(result, jax.vmap(function, -1, -1)(A, v), 1e-5)
+    with pytest.raises(NotImplementedError, match="sort"):
+        scalars.call(jnp.sort, scalars.split(v))

@@ -1,0 +1,75 @@
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from common import assert_same, blobs
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import jaxmpa
+from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier
+
+
+def like_the_perceptron(estimator):
+    return {"check_sample_weight_equivalence_on_dense_data": "one long step is not several short"}
+
+
+@parametrize_with_checks(
+    [MPAClassifier(), CurvedMPAClassifier()], expected_failed_checks=like_the_perceptron
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("model", "config"),
+    [
+        (MPAClassifier(random_state=3), Config()),
+        (MPAClassifier(random_state=3, rule="shared"), Config(rule="shared")),
+        (MPAClassifier(random_state=3, preset="paper", max_epochs=9), Config.paper(max_epochs=9)),
+    ],
+)
+def test_it_is_the_functional_fit(model, config):
+    X, y = blobs()
+    fit = jaxmpa.fit(jax.random.key(3), X, y, config)
+    model.fit(X, y)
+    assert_same(model.points_[0], fit.points)
+    assert_same(np.append(model.coef_, model.intercept_), np.append(*fit.plane) * fit.boundary.gain)
+    assert model.n_iter_ == fit.n_epochs
+
+
+def test_many_classes_on_a_raw_frame():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    y = pd.Series(np.array(["barolo", "grignolino", "barbera"])[y], dtype="category")
+    assert cross_val_score(MPAClassifier(), X, y).mean() > 0.95
+    model = MPAClassifier().fit(X, y)
+    assert model.points_.shape == (3, 13, 13)
+    assert model.feature_names_in_.tolist() == list(X)
+
+
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+def test_pickles_hold_no_device_arrays(make):
+    X, y = blobs()
+    model = make().fit(X, y)
+    assert not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(vars(model)))
+    assert (pickle.loads(pickle.dumps(model)).predict(X) == model.predict(X)).all()
+
+
+def test_meta_estimators():
+    X, y = blobs(120, gap=3.0)
+    pipeline = make_pipeline(StandardScaler(), MPAClassifier())
+    grid = {"mpaclassifier__learning_rate": [0.01, 0.1]}
+    assert GridSearchCV(pipeline, grid, scoring="roc_auc", n_jobs=2).fit(X, y).best_score_ > 0.9
+    probabilities = CalibratedClassifierCV(MPAClassifier()).fit(X, y).predict_proba(X)[:, 1]
+    assert probabilities[y == 1].mean() > 0.7 > 0.3 > probabilities[y == 0].mean()
+
+
+def test_folds_and_clones_share_one_compilation(traces):
+    cross_val_score(MPAClassifier(), *blobs(641, 7))  # 512 and 513 training rows
+    assert len(traces) == 1
