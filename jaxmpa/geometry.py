@@ -51,7 +51,12 @@ def put(rows: Array, k: Array, row: Array) -> Array:
 
 def nearest(points: Array, x: Array) -> Array:
     """The index of the point closest to ``x`` (§3.2, step 2); the first one on a tie."""
-    return lax.argmin(dot(points - x, points - x), 0, jnp.uint32)
+    squares = dot(points - x, points - x)
+    if len(points) <= 8:
+        return lax.argmin(squares, 0, jnp.uint32)
+    # Floats of one sign sort as their bits do, and two integer minima vectorise where argmin won't.
+    bits = lax.bitcast_convert_type(squares, f"int{8 * squares.dtype.itemsize}")
+    return jnp.where(bits == bits.min(), lax.iota(jnp.uint32, len(bits)), len(bits)).min()
 
 
 @jax.jit

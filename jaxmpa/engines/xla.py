@@ -88,9 +88,10 @@ def one_kernel(function: F) -> F:
     plain = jax.jit(function)
 
     def marked(*args: Any) -> Any:
-        # XLA aborts on a kernel with an unused argument; the inner call is a use of every one.
-        kernel = jax.jit(stage(function))
-        return set_xla_metadata(kernel(*args), xla_cpu_small_call="true", inlineable="false")
+        # XLA aborts on a kernel with an unused argument. The inner call is a use of every one,
+        # and the barrier keeps XLA from putting a constant in the place of any.
+        result = jax.jit(stage(function))(*lax.optimization_barrier(args))
+        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
     def dispatched(*args: Any) -> Any:
         if not _fits_in_kernel(plain.trace(*args).jaxpr.jaxpr):
