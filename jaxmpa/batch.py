@@ -36,16 +36,21 @@ class Options(TypedDict, total=False):
     progress: bool
 
 
-def pick(array: Any, rank: int, shape: tuple[int, ...], flat: np.ndarray, *more: Any) -> Any:
+Indices = range | np.ndarray
+"""Flat indices into a batch."""
+
+
+def pick(array: Any, rank: int, shape: tuple[int, ...], flat: Indices, *more: Any) -> Any:
     """The problems ``flat`` of ``array`` broadcast to ``shape``; ``more`` indexes within each.
 
     ``rank`` is the number of the array's axes that belong to one problem.
     """
     lead = array.shape[: array.ndim - rank]
-    if lead == shape and len(shape) == 1 and not more and (np.diff(flat) == 1).all():
-        return array[flat[0] : flat[-1] + 1]
+    if isinstance(flat, range) and lead == shape and len(shape) == 1:
+        return array[flat.start : flat.stop]
     if not lead and not more and isinstance(array, np.ndarray):
         return array[None].repeat(len(flat), 0)
+    flat = np.asarray(flat)
     places = np.unravel_index(flat, shape or (1,))[len(shape) - len(lead) :] if lead else ()
     places = [0 * flat, *(place % size for place, size in zip(places, lead, strict=True))]
     return array[None][(*(place[:, None] if more else place for place in places), *more)]
@@ -78,16 +83,15 @@ class Batch(NamedTuple):
         host = jax.tree.map(_on_host_if_cpu, problem._replace(config=config))
         return Batch(host, schedule, shape, problem.X)
 
-    def load(self, flat: np.ndarray) -> Problem:
+    def load(self, flat: Indices) -> Problem:
         """The problems with these flat indices, each argument with one leading axis."""
-        initial = self.problem.initial
-        rank = 0 if initial is None else len(self.problem.config.algorithm.initial_shape(1))
-        return Problem(
-            *(
-                jax.tree.map(lambda a, r=r: pick(a, r, self.shape, flat), part)
-                for part, r in zip(self.problem, (1, 2, 1, 1, rank, 0, 0), strict=True)
-            )
-        )
+        seed, X, y, weight, initial, config, _ = self.problem
+        initial_rank = 0 if initial is None else len(config.algorithm.initial_shape(1))
+        parts = [
+            None if array is None else pick(array, rank, self.shape, flat)
+            for array, rank in ((seed, 1), (X, 2), (y, 1), (weight, 1), (initial, initial_rank))
+        ]
+        return Problem(*parts, config=jax.tree.map(lambda a: pick(a, 0, self.shape, flat), config))
 
     def run(self, program: Any, load: Any, shape: tuple[int, ...], options: Options) -> Any:
         """Run ``program`` on what ``load`` reads, for every problem of ``shape``."""

@@ -16,12 +16,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmpa.inputs import aligned
+
 _CPU_MEMORY = 512 << 20
 _CPU_CACHE = 16 << 20  # a chunk that outgrows the cache is slower, not faster
 _CPU_CHUNK = 256  # problems that keep the lanes full, cache or no cache
 _CHUNK_SECONDS = 1.0  # bounds the work that Ctrl-C cannot take back
+_FEW = 4096  # results that are quicker to copy in one jitted call than to hand over one by one
 _AHEAD = 4  # chunks queued for each worker
 _QUIET_SECONDS = 2.0  # before a progress bar appears
+
+
+_to_device = jax.jit(lambda tree: tree)
 
 
 class Cost(NamedTuple):
@@ -93,16 +99,17 @@ def plan(size: int, cost: Cost, data: Any, chunk: int | None, memory: float | No
 
 
 def _results(
-    program: Callable[[Any], Any], load: Callable[[np.ndarray], Any], where: Plan, todo: range
+    program: Callable[[Any], Any], load: Callable[[Any], Any], where: Plan, todo: range
 ) -> Iterator[Any]:
-    """The result of each chunk of ``todo``, in order. The last is padded with repeats."""
+    """The result of each chunk of ``todo``, in order. The last overlaps, to be of full size."""
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
     on_host = where.platform == "cpu"
     placed = where.devices != jax.local_devices()[:1] or not on_host
 
     def work(turn: int, first: int) -> Any:
         with jax.enable_x64(x64):  # a setting of each thread
-            batch = load(np.minimum(np.arange(first, first + where.chunk), todo.stop - 1))
+            first = min(first, todo.stop - where.chunk)
+            batch = load(range(first, first + where.chunk))
             if placed:
                 batch = jax.device_put(batch, where.devices[turn % len(where.devices)])
             result = program(batch)
@@ -140,20 +147,21 @@ def _with_progress(results: Iterator[Any], total: int, chunk: int) -> Iterator[A
 def _collect(results: Iterator[Any], total: int, where: Plan) -> Any:
     if where.platform != "cpu":
         parts = jax.device_put(list(results), where.devices[0])
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[:total], *parts)
+        parts[-1] = jax.tree.map(lambda leaf: leaf[-total % where.chunk :], parts[-1])
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
     outputs, structure = [], None
     for first, result in zip(range(0, total, where.chunk), results, strict=True):
         leaves, structure = jax.tree.flatten(result)
-        outputs = outputs or [np.empty((total, *a.shape[1:]), a.dtype) for a in leaves]
+        outputs = outputs or [aligned((total, *a.shape[1:]), a.dtype) for a in leaves]
         for output, leaf in zip(outputs, leaves, strict=True):
-            output[first : first + where.chunk] = leaf[: total - first]
+            output[first : first + where.chunk] = leaf[max(first + where.chunk - total, 0) :]
     assert structure is not None
     return jax.tree.unflatten(structure, outputs)
 
 
 def run(
     program: Callable[[Any], Any],
-    load: Callable[[np.ndarray], Any],
+    load: Callable[[Any], Any],
     shape: tuple[int, ...],
     where: Plan,
     progress: bool,
@@ -177,7 +185,9 @@ def run(
         owner, place = np.divmod(np.arange(size), share)
         place -= np.minimum(owner * share, size - share) - owner * share
         outputs = jax.tree.map(lambda a: a[owner, place], multihost_utils.process_allgather(outputs))
-    return jax.device_put(jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), outputs))
+    outputs = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), outputs)
+    with jax.default_device(where.devices[0]):
+        return _to_device(outputs) if size <= _FEW else jax.device_put(outputs)
 
 
 def _check_agreement(sample: Any, size: int) -> None:

@@ -21,6 +21,7 @@ from jaxmpa.result import Fit
 from jaxmpa.status import Status, raise_on_failure
 
 
+_FLOATS: Any = [np.float64, np.float32]
 _FAINT = 1e-30
 
 
@@ -63,7 +64,10 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
 
     def _features(self, X: Any, **options: Any) -> np.ndarray:
         inputs.refuse_sparse(X, "X")
-        return np.asarray(validate_data(self, X, dtype=[np.float64, np.float32], **options))
+        ready = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
+        if ready and not options.get("ensure_all_finite", True):  # then there is nothing to check
+            options = {"skip_check_array": True}
+        return np.asarray(validate_data(self, X, dtype=_FLOATS, **options))
 
     def _live_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
         if y is None:

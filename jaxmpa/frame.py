@@ -78,11 +78,9 @@ def fence(x: Array, live: Array) -> Array:
     return jnp.where(allowed > 0, _FENCE * bulk, jnp.inf)
 
 
-def _residuals(rows: Rows, means: Array) -> Array:
-    """Rows less their class mean, weighted so that their Gram matrix is the pooled covariance."""
-    share = rows.membership.sum(0)
-    own = jnp.where(rows.sign > 0, means[1, :, None], means[0, :, None])
-    return (rows.x - own) * jnp.sqrt(share / share.sum())
+def _by_class(rows: Rows, means: Array) -> Array:
+    """Each row's class mean: ``(d, n)``."""
+    return jnp.where(rows.sign > 0, means[1, :, None], means[0, :, None])
 
 
 def centred(rows: Rows) -> tuple[Frame, Rows]:
@@ -103,7 +101,7 @@ def scaled(rows: Rows) -> tuple[Frame, Rows]:
     largest = jnp.where(varying, largest, 1)
     rows = rows._replace(x=jnp.clip(x / largest[:, None], -1, 1))  # squares now stay in range
     means = rows.means
-    within = jnp.square(_residuals(rows, means)).sum(1)
+    within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1) / rows.n_live
     overall = within + jnp.square(means[1] - means[0]) / 4
     deviation = jnp.where(varying, jnp.sqrt(jnp.maximum(within, _DEVIATION_FLOOR**2 * overall)), 1)
     centre = means.mean(0)
@@ -120,12 +118,11 @@ def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     return frame, rows._replace(x=matmul(basis.T, rows.x))
 
 
-def shrunk_covariance(rows: Rows, n_features: Array) -> Array:
-    """The pooled within-class covariance, with oracle approximating shrinkage and a ridge."""
-    residuals = _residuals(rows, rows.means)
-    covariance = matmul(residuals, residuals.T)
-    share = rows.membership.sum(0)
-    n = share.sum() ** 2 / dot(share, share)
+def shrunk_covariance(residuals: Rows, n_features: Array) -> Array:
+    """The covariance of rows about zero, with oracle approximating shrinkage and a ridge."""
+    count = residuals.n_live.astype(residuals.x.dtype)
+    covariance = matmul(residuals.weigh(residuals.x), residuals.x.T) / count
+    n = count if residuals.weight is None else count**2 / dot(residuals.weight, residuals.weight)
     p = jnp.maximum(n_features, 1).astype(covariance.dtype)
     trace, squares = jnp.trace(covariance), jnp.square(covariance).sum()
     excess = jnp.maximum((n + 1) * (squares - trace**2 / p), TINY)
@@ -136,9 +133,12 @@ def shrunk_covariance(rows: Rows, n_features: Array) -> Array:
 
 def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
-    covariance = shrunk_covariance(rows, frame.varying.sum())
+    means = rows.means
+    residuals = rows._replace(x=rows.x - _by_class(rows, means))
+    covariance = shrunk_covariance(residuals, frame.varying.sum())
     whiten = inverse_root(covariance)
-    rows = rows._replace(x=matmul(whiten, rows.x))
+    # Built from the residuals, so that a large problem need not keep the rows as well.
+    rows = rows._replace(x=matmul(whiten, residuals.x) + _by_class(rows, matmul(means, whiten.T)))
     forward, backward = whiten.T, matmul(whiten, covariance)
     if frame.forward is not None and frame.backward is not None:
         forward, backward = matmul(frame.forward, forward), matmul(backward, frame.backward)

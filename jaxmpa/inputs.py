@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -130,6 +131,16 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
+def cast(X: AnyArray) -> AnyArray:
+    """``X`` in its :func:`float_type`, copied at most once on its way to XLA."""
+    dtype = float_type(X)
+    if isinstance(X, jax.Array) or X.dtype == dtype:
+        return X.astype(dtype, copy=False)
+    copy = aligned(X.shape, dtype)
+    copy[...] = X
+    return copy
+
+
 def narrow_labels(y: AnyArray) -> AnyArray:
     """``y`` in a dtype that JAX holds, provided that no integer label changes."""
     narrowed = y.astype(jax.dtypes.canonicalize_dtype(y.dtype), copy=False)
@@ -139,29 +150,27 @@ def narrow_labels(y: AnyArray) -> AnyArray:
 
 
 def loses_precision(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) -> np.ndarray:
-    """For each problem of ``X (problems, n, d)``: would rounding to ``dtype`` blur a column?"""
-    lost = np.zeros(len(X), bool)
+    """For each problem of ``X (..., n, d)``: would rounding to ``dtype`` blur a column?"""
+    lost = np.zeros(X.shape[:-2], bool)
     if isinstance(X, jax.Array) or np.can_cast(X.dtype, dtype):
         return lost
+    if weight is None or isinstance(weight, jax.core.Tracer):
+        live, a, b = None, X[..., 0, :], X[..., -1, :]
+    else:
+        live = np.asarray(weight) > 0
+        ends = live.argmax(-1), -1 - live[..., ::-1].argmax(-1)
+        a, b = (X[(*np.indices(lost.shape), end)] for end in ends)
     with np.errstate(all="ignore"):
         # Two rows that are well apart clear a column, which spares nearly all a full pass.
-        weight = None if weight is None else np.asarray(weight)
-        pair = X[:, :2] if weight is None else X[np.arange(len(X))[:, None], _two_live(weight)]
-        a, b = pair[:, 0].astype(float), pair[:, -1].astype(float)
-        cleared = np.abs(a - b) > 1e-4 * np.abs(a) + 1e-30
-        if cleared.all():
+        a = a.astype(float, copy=False)
+        suspect = ~(np.abs(a - b) > 1e-4 * np.abs(a) + 1e-30)
+        if not suspect.any():
             return lost
-        problems, columns = np.nonzero(~cleared)
-        values = X[problems, :, columns].astype(float)
-        if weight is not None:
-            values = np.where(weight[problems] > 0, values, a[problems, columns, None])
+        values = X.mT[suspect].astype(float, copy=False)
+        if live is not None:
+            values = np.where(live[np.nonzero(suspect)[:-1]], values, a[suspect][:, None])
         rounded = np.where(np.abs(values) < 1e-36, 0, values.astype(dtype))
         # Only distances between rows matter, and the rounding of a repeated value adds to none.
         exact, blurred = values - values[:, :1], rounded - rounded[:, :1]
-        lost[problems[np.abs(blurred - exact).sum(1) > 0.05 * np.abs(exact).sum(1)]] = True
-    return lost
-
-
-def _two_live(weight: np.ndarray) -> np.ndarray:
-    live = weight > 0
-    return np.stack([live.argmax(1), live.shape[1] - 1 - live[:, ::-1].argmax(1)], axis=1)
+        suspect[suspect.copy()] = np.abs(blurred - exact).sum(1) > 0.05 * np.abs(exact).sum(1)
+    return suspect.any(-1)

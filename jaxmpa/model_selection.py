@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa.batch import Batch, Options, pick
+from jaxmpa.batch import Batch, Indices, Options, pick
 from jaxmpa.config import Config
 from jaxmpa.engines import xla
 from jaxmpa.folds import Folds, Permutations
+from jaxmpa.inputs import cast
 from jaxmpa.prediction import score_rows
 from jaxmpa.problem import Problem, narrow
 from jaxmpa.scores import METRICS
@@ -97,7 +98,7 @@ class _Study:
                 weight=None if self.folds.train_weight.all() else folds.train_weight,
             )
         )
-        X_test = pick(X, 2, shape, dataset, folds.test).astype(training.X.dtype, copy=False)
+        X_test = cast(pick(X, 2, shape, dataset, folds.test))
         positive = np.take_along_axis(labels, folds.test, 1)
         return _Chunk(training, X_test, positive & folds.test_weight, ~positive & folds.test_weight)
 
@@ -111,7 +112,7 @@ class _Study:
         n_folds, n_repeats = len(self.folds.train), int(np.prod(repeats))
         n_datasets = int(np.prod(self.batch.shape))
 
-        def load(flat: np.ndarray) -> _Chunk:
+        def load(flat: Indices) -> _Chunk:
             dataset, repeat, fold = np.unravel_index(flat, (n_datasets, n_repeats, n_folds))
             return self._pack(dataset, *relabel(repeat, Folds(*(a[fold] for a in self.folds))))
 

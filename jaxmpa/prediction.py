@@ -73,7 +73,7 @@ def _checked(fit: Fit, X: Any, *others: Any) -> Any:
             f"the fits have shape {fit.shape}, which does not broadcast against the data's "
             f"leading axes {leads}"
         ) from None
-    return X.astype(inputs.float_type(X), copy=False)
+    return inputs.cast(X)
 
 
 def _on_tables(function: Callable[[Any], Array], fit: Fit, X: Any) -> Any:

@@ -12,6 +12,7 @@ from jax import Array
 from jaxmpa import inputs
 from jaxmpa.boundaries import Boundary
 from jaxmpa.config import Config, is_valid
+from jaxmpa.engines import xla
 from jaxmpa.engines.epoch import Progress, Tables, Task, Terms, begin
 from jaxmpa.result import Fit
 from jaxmpa.rows import arrange
@@ -81,24 +82,21 @@ def check(problem: Problem, n_rows: int) -> None:
             )
 
 
-def narrow(batch: Problem) -> Problem:
-    """A batch in the dtypes that it is computed in, with any loss of precision noted."""
-    dtype, weight = inputs.float_type(batch.X), batch.weight
-    lost = inputs.loses_precision(batch.X, weight, dtype)
-
-    def cast(leaf: Any) -> Any:
-        return leaf.astype(dtype, copy=False)
-
+def narrow(problem: Problem) -> Problem:
+    """A problem or a batch in the dtypes it is computed in, with any loss of precision noted."""
+    seed, X, y, weight, initial, config, _ = problem
+    dtype = inputs.float_type(X)
+    refused = inputs.loses_precision(X, weight, dtype) * np.int8(Status.PRECISION_LOST)
     with np.errstate(all="ignore"):  # what overflows gets a status
-        X, weight, initial, config = jax.tree.map(cast, (batch.X, weight, batch.initial, batch.config))
-    refused = lost * np.int8(Status.PRECISION_LOST)
-    return Problem(batch.seed, X, inputs.narrow_labels(batch.y), weight, initial, config, refused)
+        weight, initial, config = jax.tree.map(lambda a: a.astype(dtype), (weight, initial, config))
+        return Problem(seed, inputs.cast(X), inputs.narrow_labels(y), weight, initial, config, refused)
 
 
 def prepare(problem: Problem, schedule: Array | None) -> State:
     """Check one problem, put its rows in order and in their frame, and make the start."""
     seed, X, y, weight, initial, config, refused = problem
     rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
+    rows = rows._replace(x=xla.stored(rows.x))  # or every pass would gather and transpose anew
     valid = is_valid(config)
     n_rows = rows.n_live
     max_epochs = jnp.full_like(n_rows, config.max_epochs)

@@ -43,7 +43,7 @@ def leading_axes(problem: Problem) -> dict[str, tuple[int, ...]]:
 
 
 def _one(problem: Problem) -> tuple[Problem, np.ndarray | None]:
-    """One checked problem as a batch of one, and its schedule."""
+    """One checked problem, ready for a program, and its schedule."""
     check(problem, problem.X.shape[-2])
     if extra := {name: axes for name, axes in leading_axes(problem).items() if axes}:
         raise ValueError(
@@ -51,19 +51,12 @@ def _one(problem: Problem) -> tuple[Problem, np.ndarray | None]:
             f"of shape {problem.X.shape} and the leading axes {extra}; use fit_batch for many"
         )
     config, schedule = split_schedule(problem.config)
-    seed, *rest = problem._replace(config=config)
-    batch = narrow(Problem(None, *jax.tree.map(lambda leaf: leaf[None], rest)))
-    return batch._replace(seed=seed), schedule
+    return narrow(problem._replace(config=config)), schedule
 
 
-def _prepare_one(batch: Problem, schedule: Array | None) -> State:
-    problem = jax.tree.map(lambda leaf: leaf[0], batch._replace(seed=None))
-    return prepare(problem._replace(seed=batch.seed), schedule)
-
-
-def _solve_one(batch: Problem, schedule: Array | None) -> Fit:
-    state = _prepare_one(batch, schedule)
-    if batch.config.history:
+def _solve_one(problem: Problem, schedule: Array | None) -> Fit:
+    state = prepare(problem, schedule)
+    if problem.config.history:
         return train_with_history(state)
     return conclude(state._replace(progress=engines.train(state.task, state.progress)))
 
@@ -77,7 +70,7 @@ def solve_batch(batch: Problem, schedule: Array | None, *, engine: str, platform
     return jax.vmap(conclude)(states._replace(progress=progress))
 
 
-_init, _fit = xla.program(_prepare_one), xla.program(_solve_one)
+_init, _fit = xla.program(prepare), xla.program(_solve_one)
 
 
 def fit(

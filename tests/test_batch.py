@@ -138,7 +138,7 @@ def test_ctrl_c_drops_the_chunks_not_yet_started():
 
     where = chunks.Plan(jax.devices("cpu")[:1], workers=2, chunk=1)
     with pytest.raises(KeyboardInterrupt):
-        chunks.run(program, lambda flat: flat, (1000,), where, progress=False)
+        chunks.run(program, np.asarray, (1000,), where, progress=False)
     release.set()
     chunks._threads(2).submit(int).result()
     assert len(started) <= 3

@@ -16,8 +16,7 @@ def choose(tasks: Task, now: Progress, platform: str) -> str:
     """The faster engine, from shapes alone: lanes win on a CPU for many small models."""
     if platform != "cpu":
         return "lanes"
-    many = len(now.running) >= lanes.CPU_LANES
-    return "lanes" if many and lanes.count_operations(tasks, now) <= lanes.MAX_OPERATIONS else "seek"
+    return "lanes" if len(now.running) >= lanes.CPU_LANES and lanes.is_small(tasks, now) else "seek"
 
 
 def train_batch(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:

@@ -16,9 +16,7 @@ from jaxmpa.engines.epoch import FIRST, Driver, Progress, Task, visit
 CPU_LANES = 80
 """LLVM unrolls loops of up to 64 lanes into slower code; wider blocks run emptier."""
 
-MAX_OPERATIONS = 500
-"""The longest update worth writing out entry by entry: compile time grows with it."""
-
+_MAX_OPERATIONS = 500
 _GPU_BLOCKS = 4  # finished problems are dropped a block at a time
 _GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
 _FIRST_GROUP = 6  # epochs before finished problems are first dropped; later groups double
@@ -66,6 +64,11 @@ def count_operations(tasks: Task, now: Progress) -> float:
         return np.inf
 
 
+def is_small(tasks: Task, now: Progress) -> bool:
+    """Whether the update is worth writing out entry by entry: compile time grows with it."""
+    return count_operations(tasks, now) <= _MAX_OPERATIONS
+
+
 def pack(tree: Any, chosen: Array) -> Any:
     """The chosen problems of a batch, moved to the last axis."""
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[chosen], 0, -1), tree)
@@ -91,7 +94,7 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
     """Train a batch in groups of epochs, packing the unfinished problems into blocks for each."""
     size, cpu = len(now.running), platform == "cpu"
     width = CPU_LANES if cpu else min(size, max(_GPU_LANES, -(-size // _GPU_BLOCKS)))
-    small = count_operations(tasks, now) <= MAX_OPERATIONS
+    small = is_small(tasks, now)
     train_block = functools.partial(_train_block, small=small, cpu=cpu)
     train_block = xla.one_kernel(train_block) if cpu else train_block
     last = np.uint32(tasks.terms.config.max_epochs)

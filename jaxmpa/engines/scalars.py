@@ -111,6 +111,8 @@ class _Graph:
                 return np.concatenate(xs, p["dimension"])
             case "stack":
                 return np.stack(xs, p["axis"])
+            case "reduce_sum" if xs[0].shape == (0,):
+                return self.constant(0, out.dtype)
             case "reduce_sum" if len(p["axes"]) == 1:
                 return self.sum(np.moveaxis(xs[0], p["axes"][0], 0))
             case "dot_general" if min(xs[0].ndim, xs[1].ndim) == 1:
@@ -141,6 +143,8 @@ class _Graph:
             xs = [value(v) for v in eqn.invars]
             if eqn.primitive.name == "jit":
                 results = self.run(eqn.params["jaxpr"].jaxpr, xs)
+            elif eqn.primitive.name == "split":
+                results = np.split(xs[0], np.cumsum(eqn.params["sizes"][:-1]), eqn.params["axis"])
             else:
                 results = [self.apply(eqn.primitive.name, eqn.params, xs, eqn.outvars[0].aval)]
             values.update(zip(eqn.outvars, map(np.asarray, results), strict=True))

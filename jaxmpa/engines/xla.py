@@ -68,6 +68,11 @@ def stage(function: F) -> F:
     return cast(F, staged) if TUNED else function
 
 
+def stored(array: jax.Array) -> jax.Array:
+    """On a CPU, write ``array`` out once, and do not recompute it for each reader."""
+    return lax.platform_dependent(array, cpu=stage(lax.optimization_barrier), default=lambda a: a)
+
+
 def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
     for eqn in jaxpr.eqns:
         name, sizes = eqn.primitive.name, [getattr(v.aval, "size", 0) for v in eqn.invars]
