@@ -24,16 +24,29 @@ STEPS = {
     "the prior": {"start": "prior"},
     "a rate that moves the points": {
         name: getattr(Config(), name)
-        for name in ("learning_rate", "max_epochs", "schedule", "spread", "alpha", "step_cap", "step_budget")
+        for name in (
+            "learning_rate",
+            "max_epochs",
+            "schedule",
+            "spread",
+            "alpha",
+            "step_cap",
+            "step_budget",
+        )
     },
     "the best epoch": {"keep": "best", "patience": Config().patience},
-    "the margin": {name: getattr(Config(), name) for name in ("margin", "saturation", "max_visits")},
+    "the margin": {
+        name: getattr(Config(), name) for name in ("margin", "saturation", "max_visits")
+    },
 }
 
 
 def ablation() -> dict[str, Config]:
     """From the paper's settings to the default, one step at a time."""
-    configs = {"the paper's start, untrained": Config.paper(max_epochs=0), "Config.paper()": Config.paper()}
+    configs = {
+        "the paper's start, untrained": Config.paper(max_epochs=0),
+        "Config.paper()": Config.paper(),
+    }
     for name, changes in STEPS.items():
         configs[f"+ {name}"] = list(configs.values())[-1].replace(**changes)
     assert list(configs.values())[-1] == Config()
@@ -42,7 +55,9 @@ def ablation() -> dict[str, Config]:
 
 def skewed() -> tables.Splits:
     """Twelve draws of log-normal features under a linear rule, which misleads the start."""
-    X = np.stack([np.exp(np.random.default_rng(seed).normal(size=(4096, 20))) for seed in range(12)])
+    X = np.stack(
+        [np.exp(np.random.default_rng(seed).normal(size=(4096, 20))) for seed in range(12)]
+    )
     w = np.cos(1.7 * np.arange(20))
     y = (X @ w - 1.65 * w.sum() > 2).astype(int)
     return tables.Splits(X[:, :2048], y[:, :2048], X[:, 2048:], y[:, 2048:])
@@ -65,14 +80,19 @@ def main() -> None:
         results[name] = {model: splits.score(m) for model, m in (main_models | steps).items()}
         jax.clear_caches()  # every table has its own shape
 
-    rows = [[name, *(f"{r[m][0]:.1f} / {r[m][1]:.1f}" for m in main_models)] for name, r in results.items()]
+    rows = [
+        [name, *(f"{r[m][0]:.1f} / {r[m][1]:.1f}" for m in main_models)]
+        for name, r in results.items()
+    ]
     table(f"Accuracy / balanced accuracy (%), {args.splits} splits", ["", *main_models], rows)
     for title, models in (("Means over the tables", main_models), ("Ablation", steps)):
         rows = []
         for model in models:
             means = np.mean([r[model] for r in results.values()], axis=0)
             gaps = [r[model][0] - r["LinearSVC"][0] for r in results.values()]
-            rows.append([model, *(f"{m:.2f}" for m in means), f"{np.mean(gaps):+.2f}", f"{min(gaps):+.1f}"])
+            rows.append(
+                [model, *(f"{m:.2f}" for m in means), f"{np.mean(gaps):+.2f}", f"{min(gaps):+.1f}"]
+            )
         if rows:
             table(title, ["", "accuracy", "balanced", "against LinearSVC", "worst table"], rows)
     data = skewed()

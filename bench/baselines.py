@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import sklearn
 from jax import Array
-from joblib import Parallel, delayed, cpu_count
+from joblib import Parallel, cpu_count, delayed
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning

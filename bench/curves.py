@@ -41,7 +41,9 @@ def shapes(seed: int, n: int = 1000) -> dict[str, tables.Table]:
     }
 
 
-def accuracies(title: str, data: dict[str, tables.Table], models: dict[str, Any], count: int) -> None:
+def accuracies(
+    title: str, data: dict[str, tables.Table], models: dict[str, Any], count: int
+) -> None:
     """One row for each table, and their mean."""
     scores = {}
     for name, one in data.items():
@@ -55,7 +57,9 @@ def accuracies(title: str, data: dict[str, tables.Table], models: dict[str, Any]
 
 def speed(n: int) -> None:
     """Fit and predict through the estimators, and our fit again on a tenth of the rows."""
-    X, y = make_classification(n + n // 5, 8, n_informative=6, n_clusters_per_class=3, random_state=0)
+    X, y = make_classification(
+        n + n // 5, 8, n_informative=6, n_clusters_per_class=3, random_state=0
+    )
     models = {f"oriented, {k} points": CurvedMPAClassifier(n_points=k) for k in (16, 64)} | PEERS
     runs = [(name, model, n) for name, model in models.items()]
     rows = []
@@ -77,7 +81,9 @@ def pictures(out: Path) -> None:
         for ax, (name, config) in zip(column, BOUNDARIES.items(), strict=True):
             fit = jaxmpa.fit(key, X[:750], y[:750], config)
             plot.boundary(fit, X[750:], y[750:], ax)
-            ax.set(title=f"{name}: {jaxmpa.accuracy(fit, X[750:], y[750:]):.0%}", xticks=[], yticks=[])
+            ax.set(
+                title=f"{name}: {jaxmpa.accuracy(fit, X[750:], y[750:]):.0%}", xticks=[], yticks=[]
+            )
     save_figure(figure, out, "curves.png")
 
     X = np.random.default_rng(0).uniform([-1, -1], [1, 1.6], (4000, 2))
@@ -90,6 +96,7 @@ def pictures(out: Path) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(12, 4.4), layout="constrained")
     for ax, (name, boundary) in zip(axes, kinds.items(), strict=True):
         fit = jaxmpa.fit(key, X[:3000], y[:3000], Config(boundary=boundary, n_points=13))
+        ax.set(xlim=(-1.1, 1.1), ylim=(-1, 1.6))
         plot.boundary(fit, X[3000:], y[3000:], ax)
         ax.set_title(f"{name}: {jaxmpa.accuracy(fit, X[3000:], y[3000:]):.1%}")
     figure.suptitle("Runge's function as a class boundary, learned with 13 points")

@@ -46,7 +46,12 @@ def parity(setup: Setup, widths: list[int], count: int, n: int) -> bool:
     for d in widths:
         X, y = gaussians(d, count, n, d, 1.0)
         for name, config in (("paper", Config.paper(learning_rate=0.01)), ("default", Config())):
-            problem = np.asarray(jax.random.key_data(keys(count))), X, y, config.replace(max_epochs=2)
+            problem = (
+                np.asarray(jax.random.key_data(keys(count))),
+                X,
+                y,
+                config.replace(max_epochs=2),
+            )
             with jax.enable_x64(True):
                 exact = np.asarray(on(jax.devices("cpu")[0], *problem).plane.normal)
             for engine in ["lanes", setup.fused] if d <= 8 else ["lanes"]:
@@ -65,7 +70,9 @@ def training_alone(setup: Setup, data: tuple[Any, ...], engine: str) -> list[str
     batch = Batch.of(as_problem(*data, None, None, setup.config), data[1].shape[1])
     problems = jax.device_put(narrow(batch.load(np.arange(len(data[1])))), setup.device)
     state = jax.jit(jax.vmap(prepare, (0, None)))(problems, None)
-    run = jax.jit(functools.partial(engines.train_batch, engine=engine, platform=setup.device.platform))
+    run = jax.jit(
+        functools.partial(engines.train_batch, engine=engine, platform=setup.device.platform)
+    )
     _, warm, done = measure(lambda: run(state.task, state.progress), setup.seconds)
     visits = float((done.n_epochs * state.progress.running).sum(dtype=float)) * data[1].shape[1]
     floor = visits * lanes.count_operations(state.task, state.progress) / setup.peak
@@ -127,18 +134,26 @@ def main() -> None:
     fused, deadline = "fused-interpreted" if toy else "fused", time.monotonic() + 60 * args.minutes
     setup = Setup(device, fused, config, 0.0 if toy else 0.3, deadline, args.peak)
     print(machine() + ("; INTERPRETED, so no time below is a GPU's" if toy else ""))
-    widths, sizes, n = ([2], [10], 8) if toy else ([2, 8, 32], [500, 10_000, 100_000, 1_000_000], 80)
+    widths, sizes, n = (
+        ([2], [10], 8) if toy else ([2, 8, 32], [500, 10_000, 100_000, 1_000_000], 80)
+    )
     passed = parity(setup, widths, sizes[0], n)
 
     sweep = jaxmpa.datasets.blobs_sweep(range(sizes[0] // 10), n_samples=n * 5 // 4)
     X, y = sweep.X_train.astype(np.float32), sweep.y_train.astype(np.int8)
-    tiled = [(np.tile(X, (size // len(X), 1, 1)), np.tile(y, (size // len(X), 1))) for size in sizes]
+    tiled = [
+        (np.tile(X, (size // len(X), 1, 1)), np.tile(y, (size // len(X), 1))) for size in sizes
+    ]
     rows = [
         training_alone(setup, (keys(len(X)), X, y), engine)
         for X, y in tiled[:1] + tiled[1:][-1:]
         for engine in ("lanes", fused)
     ]
-    table("The sweep's training alone", ["engine", "problems", "warm", "of the arithmetic floor"], rows)
+    table(
+        "The sweep's training alone",
+        ["engine", "problems", "warm", "of the arithmetic floor"],
+        rows,
+    )
     ladder(setup, "The sweep, repeated with new keys", tiled)
     for d in widths[1:]:
         # The simplex outweighs the rows as d grows, and the slowest contender sets the pace.

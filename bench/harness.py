@@ -30,7 +30,9 @@ def _once(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def measure(function: Callable[[], Any], seconds: float = 1.0, repeats: int | None = None) -> Timing:
+def measure(
+    function: Callable[[], Any], seconds: float = 1.0, repeats: int | None = None
+) -> Timing:
     """Call ``function`` once cold, then ``repeats`` times or for about ``seconds``."""
     time.sleep(min(0.2, seconds))  # the previous contender's threads may still be spinning
     first, result = _once(function)

@@ -26,7 +26,9 @@ def permutations(count: int) -> None:
             LinearSVC(), X, y, n_jobs=cpu_count(), **given
         ),
         "Config()": lambda: jaxmpa.permutation_test_score(KEY, X, y, **given),
-        "shared rule": lambda: jaxmpa.permutation_test_score(KEY, X, y, Config(rule="shared"), **given),
+        "shared rule": lambda: jaxmpa.permutation_test_score(
+            KEY, X, y, Config(rule="shared"), **given
+        ),
     }
     timings = {name: measure(call, repeats=3) for name, call in calls.items()}
     peer, rows = timings["scikit-learn, LinearSVC"].warm, []
@@ -42,7 +44,13 @@ def _row(name: str, call: Callable[[], Any], score: Callable[[Any], Any]) -> lis
     memory, result = peak_memory(call)
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(result)) / 1e6
     warm = measure(call, repeats=1).warm
-    return [name, duration(warm), f"{memory:.0f} MB", f"{size:.0f} MB", f"{score(result).mean():.3f}"]
+    return [
+        name,
+        duration(warm),
+        f"{memory:.0f} MB",
+        f"{size:.0f} MB",
+        f"{score(result).mean():.3f}",
+    ]
 
 
 def scale(shrink: int) -> None:
@@ -74,7 +82,9 @@ def scale(shrink: int) -> None:
             rows.append(
                 _row(
                     f"{len(X):,} {name} of {n} × {d}, 5 folds, {rule} rule",
-                    lambda X=X, y=y, rule=rule: jaxmpa.cross_val_score(KEY, X, y, Config(rule=rule)),
+                    lambda X=X, y=y, rule=rule: jaxmpa.cross_val_score(
+                        KEY, X, y, Config(rule=rule)
+                    ),
                     np.asarray,
                 )
             )

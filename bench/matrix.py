@@ -71,14 +71,20 @@ FULL = [
     *(Cell("fit", "default", 1, *shape) for shape in ((50, 2, 8), (2000, 300, 3))),
     Cell("fit", "shared", 1, 2000, 300, 3),
     Cell("fit", "paper, rate 0.01", 1, 2000, 10, 2),
-    *(Cell("estimator", "default", 1, *shape) for shape in ((1000, 10, 2), (5000, 50, 2), (5000, 50, 5))),
+    *(
+        Cell("estimator", "default", 1, *shape)
+        for shape in ((1000, 10, 2), (5000, 50, 2), (5000, 50, 5))
+    ),
     Cell("estimator", "shared", 1, 5000, 50, 2),
     Cell("estimator", "oriented", 1, 5000, 8, 2),
     *(Cell("fit_batch", "default", count, 50, 3, 2) for count in (10_000, 100_000)),
     *(Cell("fit_batch", rule, 1000, 200, 20, 1.05) for rule in ("default", "shared")),
     Cell("fit_batch", "default", 1000, 200, 8, 8),
     Cell("fit_batch", "paper", 10_000, 80, 2, 4),
-    *(Cell("fit_batch", "paper, rate 0.01", *shape) for shape in ((512, 80, 4, 1.05), (64, 300, 32, 2))),
+    *(
+        Cell("fit_batch", "paper, rate 0.01", *shape)
+        for shape in ((512, 80, 4, 1.05), (64, 300, 32, 2))
+    ),
     Cell("fit_batch", "perceptron", 2000, 100, 5, 2),
     Cell("fit", "perceptron", 1, 100_000, 20, 2),
     Cell("jit(vmap(fit))", "default", 200, 200, 20, 2),
@@ -180,7 +186,12 @@ def run(cell: Cell, seed: int, seconds: float) -> tuple[float, list[str]]:
         found[name] = timing.warm / warm, np.mean(peer_score(timing.result))
     ranking = sorted(found, key=lambda name: found[name][0])
     fastest, *rest = (f"{found[name][0]:.2f}× {name} ({found[name][1]:.3f})" for name in ranking)
-    own = duration(warm), duration(max(first - warm, 0)), f"{memory:.0f}", f"{np.mean(score(result)):.3f}"
+    own = (
+        duration(warm),
+        duration(max(first - warm, 0)),
+        f"{memory:.0f}",
+        f"{np.mean(score(result)):.3f}",
+    )
     return found[ranking[0]][0], [str(cell), *own, fastest, "; ".join(rest)]
 
 
@@ -204,7 +215,9 @@ def cold_start() -> None:
 
     def times(imports: str, fit: str) -> list[float]:
         command = [sys.executable, "-c", _COLD_START.format(imports=imports, fit=fit)]
-        return np.median([list(map(float, subprocess.check_output(command).split())) for _ in range(3)], 0)
+        return np.median(
+            [list(map(float, subprocess.check_output(command).split())) for _ in range(3)], 0
+        )
 
     peer, peer_warm = times("from sklearn.svm import LinearSVC", "list(map(LinearSVC().fit, X, y))")
     rows = [["LinearSVC loop", duration(peer), duration(peer_warm), ""]]
@@ -213,7 +226,9 @@ def cold_start() -> None:
         first, warm = times("import jax, jaxmpa", call)
         even = 500 + 500 * (first - peer) / (peer_warm - warm)
         rows.append([config, duration(first), duration(warm), f"{max(even, 0):,.0f} fits"])
-    table("A new process, 500 fits of 80 × 2", ["", "import to result", "again", "pays off at"], rows)
+    table(
+        "A new process, 500 fits of 80 × 2", ["", "import to result", "again", "pays off at"], rows
+    )
 
 
 def main() -> None:
@@ -229,7 +244,9 @@ def main() -> None:
         for cell in QUICK if args.quick else FULL:
             if args.only in str(cell):
                 say(str(cell))
-                results.append(pool.submit(run, cell, args.seed, 0.1 if args.quick else 0.7).result())
+                results.append(
+                    pool.submit(run, cell, args.seed, 0.1 if args.quick else 0.7).result()
+                )
     header = ["problems × rows × features", "warm", "compile", "peak MB", "accuracy"]
     header += ["our speed against the fastest peer (its accuracy)", "against the others"]
     table("The matrix", header, [row for _, row in sorted(results)])

@@ -32,7 +32,9 @@ def _set_up(X: np.ndarray, y: np.ndarray, seed: int) -> tuple:
     for c in range(2):
         for slot in range(64):
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            pool[c, slot] = members[c, ((state >> np.uint64(32)) * np.uint64(counts[c])) >> np.uint64(32)]
+            pool[c, slot] = members[
+                c, ((state >> np.uint64(32)) * np.uint64(counts[c])) >> np.uint64(32)
+            ]
     return Z, sign, centre, ((high - low) / np.sqrt(((high - low) ** 2).sum())).astype(_F), pool
 
 

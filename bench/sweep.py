@@ -33,7 +33,9 @@ def scores(data: Split, config: Config, seeds: int) -> np.ndarray:
 
 def peer_scores(data: Split, model: Any) -> np.ndarray:
     """The same for a scikit-learn estimator."""
-    pairs = [(model.fit(X, y).score(X, y), model.score(Z, z)) for X, y, Z, z in zip(*data, strict=True)]
+    pairs = [
+        (model.fit(X, y).score(X, y), model.score(Z, z)) for X, y, Z, z in zip(*data, strict=True)
+    ]
     return np.transpose(pairs)
 
 
@@ -104,12 +106,18 @@ def arguments() -> argparse.Namespace:
     return args
 
 
-def report(accuracies: dict[str, np.ndarray], timings: dict[str, Any], args: argparse.Namespace) -> None:
+def report(
+    accuracies: dict[str, np.ndarray], timings: dict[str, Any], args: argparse.Namespace
+) -> None:
     """Print the tables, or the same as JSON."""
     if args.json:
         names = "train", "test"
-        means = {k: dict(zip(names, v.mean(1).tolist(), strict=True)) for k, v in accuracies.items()}
-        print(json.dumps({"machine": machine(), "table_1": means, "paper": PAPER, "timings": timings}))
+        means = {
+            k: dict(zip(names, v.mean(1).tolist(), strict=True)) for k, v in accuracies.items()
+        }
+        print(
+            json.dumps({"machine": machine(), "table_1": means, "paper": PAPER, "timings": timings})
+        )
         return
     print(machine())
     rows = []
@@ -124,7 +132,13 @@ def report(accuracies: dict[str, np.ndarray], timings: dict[str, Any], args: arg
     for setting, results in timings.items():
         ours = results["fit_batch"]["warm"]
         rows = [
-            [name, duration(r["first"]), duration(r["warm"]), f"{r['warm'] / ours:.2f}×", f"{r['test']:.4f}"]
+            [
+                name,
+                duration(r["first"]),
+                duration(r["warm"]),
+                f"{r['warm'] / ours:.2f}×",
+                f"{r['test']:.4f}",
+            ]
             for name, r in results.items()
         ]
         header = ["", "first call", "warm", "against fit_batch", "test accuracy"]

@@ -24,7 +24,9 @@ def read(path: Path) -> Table:
     classes, y = np.unique(frame.iloc[:, -1].astype(str), return_inverse=True)
     numeric = all(map(pd.api.types.is_numeric_dtype, frame.dtypes.iloc[:-1]))
     if frame.shape[1] < 2 or len(classes) != 2 or not numeric or frame.isna().any(axis=None):
-        sys.exit(f"{path}: expected comma-separated numbers, no gaps, and two labels in the last column")
+        sys.exit(
+            f"{path}: expected comma-separated numbers, no gaps, and two labels in the last column"
+        )
     return frame.iloc[:, :-1].to_numpy(float), y
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import GetAttrKey
 
 from jaxmpa.frame import Frame
 from jaxmpa.geometry import Plane, displacement, dot, unit
@@ -29,13 +30,22 @@ class Boundary:
     def __init_subclass__(cls, kind: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        if kind is not None:
-            cls.kind, KINDS[kind] = kind, jax.tree_util.register_dataclass(cls)
+        if kind is None:
+            return
+        cls.kind, KINDS[kind] = kind, cls
+        names = [field.name for field in dataclasses.fields(cast(Any, cls))]
+        # Not register_dataclass: to it, two classes with the same fields are one structure, so
+        # jit could score a spline with a polynomial's program.
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda self: ([(GetAttrKey(name), getattr(self, name)) for name in names], None),
+            lambda _, leaves: cls(*leaves),
+        )
 
     @property
     def n_features(self) -> int:
         """The number of features in a row."""
-        return vars(self)["points"].shape[-1]
+        return cast(Any, self).points.shape[-1]
 
     def score(self, x: Array) -> Array:
         """For one boundary, the score of one row: positive on the larger label's side."""

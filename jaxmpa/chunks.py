@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
     @property
     def platform(self) -> str:
-        """"cpu", "gpu" and so on."""
+        """ "cpu", "gpu" and so on."""
         return self.devices[0].platform
 
 
@@ -184,7 +184,9 @@ def run(
 
         owner, place = np.divmod(np.arange(size), share)
         place -= np.minimum(owner * share, size - share) - owner * share
-        outputs = jax.tree.map(lambda a: a[owner, place], multihost_utils.process_allgather(outputs))
+        outputs = jax.tree.map(
+            lambda a: a[owner, place], multihost_utils.process_allgather(outputs)
+        )
     outputs = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), outputs)
     with jax.default_device(where.devices[0]):
         return _to_device(outputs) if size <= _FEW else jax.device_put(outputs)

@@ -65,7 +65,7 @@ class Config:
     patience: Number | None = _AUTO
 
     max_epochs: int = _AUTO
-    max_visits: int | None = 2_000_000
+    max_visits: int | None = 1_000_000
     schedule: Literal["linear", "constant"] | Callable[[Array], Any] = "linear"
     rule: str = "paper"
     boundary: str | Rule[Any] = "hyperplane"

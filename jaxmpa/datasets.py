@@ -15,7 +15,9 @@ class Split(NamedTuple):
     y_test: np.ndarray
 
 
-def blobs_sweep(seeds: Iterable[int] = range(50), n_samples: int = 100, n_features: int = 2) -> Split:
+def blobs_sweep(
+    seeds: Iterable[int] = range(50), n_samples: int = 100, n_features: int = 2
+) -> Split:
     """The datasets of Table 1 (§3.5): for each seed, two blobs at ten standard deviations.
 
     Dataset ``10 * i + j`` has the i-th seed and deviation ``1 + j / 10``. A fifth of its rows is

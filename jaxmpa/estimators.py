@@ -20,7 +20,6 @@ from jaxmpa.config import Config
 from jaxmpa.result import Fit
 from jaxmpa.status import Status, raise_on_failure
 
-
 _FLOATS: Any = [np.float64, np.float32]
 _FAINT = 1e-30
 
@@ -71,7 +70,9 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
 
     def _live_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         X = self._features(X, ensure_all_finite=False)
         y = y if isinstance(y, np.ndarray) and y.ndim == 1 else column_or_1d(y, warn=True)
         weight = np.ones(len(X))
@@ -84,7 +85,9 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
             raise ValueError(Status.BAD_WEIGHTS.message)
         if not weight.any():
             raise ValueError(Status.NO_ROWS.message)
-        return (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
+        return (
+            (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows whose ``sample_weight`` is not 0; one-vs-rest is one batch."""
@@ -106,9 +109,13 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         targets, weights = np.zeros((len(classes), padded), bool), np.zeros(padded)
         targets[codes, np.arange(n)], weights[:n] = True, weight / weight.max()
         origin = np.sort(X[[0, n // 2, -1]], axis=0)[1]  # no one outlier can be the median
-        faint = np.abs(X[:, np.abs(origin) < _FAINT]).max(0) if X.dtype == np.float64 else origin[:0]
+        faint = (
+            np.abs(X[:, np.abs(origin) < _FAINT]).max(0) if X.dtype == np.float64 else origin[:0]
+        )
         if inputs.float_type(X) == np.float32 and ((faint > 0) & (faint < _FAINT)).any():
-            raise ValueError(f"a column of X lies wholly below {_FAINT}, too small for float32; scale it")
+            raise ValueError(
+                f"a column of X lies wholly below {_FAINT}, too small for float32; scale it"
+            )
         data, key = _relative(X, origin, padded), np.array([0, self._seed()], np.uint32)
         if len(classes) == 2:
             fit = training.fit(key, data, targets[1], config, sample_weight=weights)

@@ -48,7 +48,9 @@ class Permutations(NamedTuple):
         stream = np.random.PCG64(self.seed).advance(int(first) * n)
         noise = np.random.Generator(stream).random((stop - first, n))
         labels = np.empty(noise.shape, self.y.dtype)
-        labels[:, np.argsort(self.groups, kind="stable")] = self.y[np.argsort(self.groups + noise / 2)]
+        labels[:, np.argsort(self.groups, kind="stable")] = self.y[
+            np.argsort(self.groups + noise / 2)
+        ]
         labels[: int(first == 0)] = self.y
         return labels
 

@@ -21,7 +21,10 @@ def unbatched_on_cpu(function: F) -> F:
     A batched LAPACK call hands its parts to XLA's thread pool and waits for them on a thread of
     that pool, so as many such calls as there are cores wait for ever.
     """
-    return cast(F, functools.partial(lax.platform_dependent, cpu=sequential_vmap(function), default=function))
+    return cast(
+        F,
+        functools.partial(lax.platform_dependent, cpu=sequential_vmap(function), default=function),
+    )
 
 
 @unbatched_on_cpu

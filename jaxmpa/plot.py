@@ -94,7 +94,9 @@ def _draw(fit: Fit, X: np.ndarray, y: np.ndarray, box: np.ndarray, ax: Any) -> N
     for label, (colour, marker) in zip(np.asarray(fit.classes), _CLASSES, strict=True):
         rows = X[y.astype(label.dtype) == label]
         size = np.clip(4000 / len(X), 6, 50)
-        ax.scatter(*rows.T, s=size, c=colour, marker=marker, lw=0, alpha=0.8, label=f"class {label}")
+        ax.scatter(
+            *rows.T, s=size, c=colour, marker=marker, lw=0, alpha=0.8, label=f"class {label}"
+        )
     surface = _surface(fit, box, ax)
     if hasattr(fit.boundary, "points"):
         style = {"s": 55, "c": "white", "edgecolors": _INK, "lw": 1.6, "zorder": 5}
@@ -154,16 +156,23 @@ def update(fit: Fit, X: Any, number: int = 1, ax: Axes | None = None) -> Axes:
     c = before[k]
     axes.axline(*before, color=_INK, lw=1.2, label="before")
     axes.axline(*after, color=_ACCENT, lw=1.2, ls="--", label="after")
-    arrows = ("u", d, c, "gray"), ("w", d, g, "gray"), ("v", c, g, _INK), ("t", c, after[k], _ACCENT)
+    arrows = (
+        ("u", d, c, "gray"),
+        ("w", d, g, "gray"),
+        ("v", c, g, _INK),
+        ("t", c, after[k], _ACCENT),
+    )
     for name, tail, head, colour in arrows:
         style = {"arrowstyle": "-|>", "color": colour, "lw": 3 if name == "t" else 1.3}
         axes.annotate("", head, tail, arrowprops={**style, "shrinkA": 0, "shrinkB": 0})
         beside = {"xytext": (4, 5), "textcoords": "offset points", "color": colour}
         axes.annotate(rf"$\vec{{{name}}}$", (tail + head) / 2, size=13, **beside)
     for name, point in (("d: the mistake", d), ("c: nearest point", c), ("g: other class", g)):
-        axes.annotate(name, point, xytext=(0, -15), textcoords="offset points", ha="center")
+        out = point - (c + d + g) / 3
+        place = {"ha": "left" if out[0] > 0 else "right", "va": "bottom" if out[1] > 0 else "top"}
+        axes.annotate(name, point, xytext=4 * np.sign(out), textcoords="offset points", **place)
     axes.scatter(*np.vstack([before, d, g]).T, c=_INK, s=22, zorder=5)
-    axes.margins(0.25)
+    axes.margins(0.4)
     axes.set_aspect("equal", adjustable="datalim")
     return axes
 

@@ -89,12 +89,26 @@ def narrow(problem: Problem) -> Problem:
     refused = inputs.loses_precision(X, weight, dtype) * np.int8(Status.PRECISION_LOST)
     with np.errstate(all="ignore"):  # what overflows gets a status
         weight, initial, config = jax.tree.map(lambda a: a.astype(dtype), (weight, initial, config))
-        return Problem(seed, inputs.cast(X), inputs.narrow_labels(y), weight, initial, config, refused)
+        return Problem(
+            seed, inputs.cast(X), inputs.narrow_labels(y), weight, initial, config, refused
+        )
+
+
+def _varying_alike(problem: Problem) -> Problem:
+    """Under ``shard_map``, a loop's carry must vary over every mesh axis that any input does."""
+
+    def axes(leaf: Array) -> frozenset[Any]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    every = frozenset().union(*map(axes, jax.tree.leaves(problem)))
+    if not every:
+        return problem
+    return jax.tree.map(lambda a: jax.lax.pcast(a, tuple(every - axes(a)), to="varying"), problem)
 
 
 def prepare(problem: Problem, schedule: Array | None) -> State:
     """Check one problem, put its rows in order and in their frame, and make the start."""
-    seed, X, y, weight, initial, config, refused = problem
+    seed, X, y, weight, initial, config, refused = _varying_alike(problem)
     rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
     rows = rows._replace(x=xla.stored(rows.x))  # or every pass would gather and transpose anew
     valid = is_valid(config)

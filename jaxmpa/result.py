@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -92,6 +93,9 @@ class Fit(_HasBoundary):
         index = (slice(None),) * len(self.shape) + (range(self.history.errors.shape[-1])[time],)
         then = jax.tree.map(lambda leaf: leaf[index], self.history.boundary)
         return dataclasses.replace(self, boundary=then, history=None)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self.__getitem__, range(len(self.status)))
 
     def __getitem__(self, index: Any) -> Fit:
         index = index if isinstance(index, tuple) else (index,)

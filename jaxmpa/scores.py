@@ -11,7 +11,10 @@ def _accuracy(scores: Array, positive: Array, negative: Array) -> Array:
 
 
 def _balanced_accuracy(scores: Array, positive: Array, negative: Array) -> Array:
-    recalls = [(rows & hit).sum() / rows.sum() for rows, hit in ((positive, scores > 0), (negative, scores <= 0))]
+    recalls = [
+        (rows & hit).sum() / rows.sum()
+        for rows, hit in ((positive, scores > 0), (negative, scores <= 0))
+    ]
     return jnp.nanmean(jnp.stack(recalls))
 
 

@@ -49,7 +49,9 @@ def load(path: str | os.PathLike[str]) -> Fit:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = {name: np.asarray(array) for name, array in archive.items()}
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-            raise ValueError(f"{path} is truncated, damaged or not a jaxmpa file: {error}") from error
+            raise ValueError(
+                f"{path} is truncated, damaged or not a jaxmpa file: {error}"
+            ) from error
     version = arrays.get("jaxmpa_format")
     if version is None or version.shape or version.dtype.kind != "i":
         raise ValueError(f"{path} is not a jaxmpa file: it has no format version")

@@ -20,7 +20,9 @@ def test_arguments_broadcast():
     fits = jaxmpa.fit_batch(keys(4)[:, None], X, y, grid)
     assert fits.shape == jaxmpa.accuracy(fits, X, y).shape == (3, 2, 4, 2)
     for i, j, k, m in [(0, 0, 0, 0), (2, 1, 3, 0), (1, 0, 2, 1)]:
-        alone = jaxmpa.fit(keys(4)[k], X[m], y[m], SHORT.replace(learning_rate=rates[i], alpha=alphas[j]))
+        alone = jaxmpa.fit(
+            keys(4)[k], X[m], y[m], SHORT.replace(learning_rate=rates[i], alpha=alphas[j])
+        )
         assert_same(fits[i, j, k, m], alone)
         assert_same(jaxmpa.predict(fits, X)[i, j, k, m], jaxmpa.predict(alone, X[m]))
     assert fits[..., 0].shape == (3, 2, 4)
@@ -62,7 +64,9 @@ def test_failures_warn_once_and_spare_the_rest():
     with pytest.warns(jaxmpa.FitWarning) as caught:
         fits = jaxmpa.fit_batch(keys(11), X, y, SHORT.replace(learning_rate=rates))
     (warning,) = caught
-    assert str(warning.message).startswith("5 of 11 fits failed: 2 (first at index 3) because X or y")
+    assert str(warning.message).startswith(
+        "5 of 11 fits failed: 2 (first at index 3) because X or y"
+    )
     assert warning.filename == __file__
     failed, good = [3, 4, 6, 7, 9], [0, 1, 2, 5, 8, 10]
     causes = ["NOT_FINITE", "ONE_CLASS", "TOO_MANY_CLASSES", "BAD_SETTING", "NOT_FINITE"]

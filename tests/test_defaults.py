@@ -25,7 +25,9 @@ def test_the_start_is_the_shrunk_discriminant(x64, rng):
     w = np.linalg.solve(covariance + 1e-4 * np.eye(4), (means[1] - means[0]) / scale) / scale
     log_odds = (X - means.mean(0)) @ w + np.log(y.sum() / (1 - y).sum())
     fit = jaxmpa.fit(KEY, X, y, Config(max_epochs=0))
-    np.testing.assert_allclose(jaxmpa.decision_function(fit, X) * fit.boundary.gain, log_odds, atol=1e-6)
+    np.testing.assert_allclose(
+        jaxmpa.decision_function(fit, X) * fit.boundary.gain, log_odds, atol=1e-6
+    )
 
 
 @RULES

@@ -46,7 +46,9 @@ def test_nested_vmap_and_map_over_settings():
     def one(key, rate):
         return jaxmpa.fit(key, X, y, Config.paper(learning_rate=rate, max_epochs=3))
 
-    expected = jaxmpa.fit_batch(keys(3), X, y, Config.paper(learning_rate=rates[:, None], max_epochs=3))
+    expected = jaxmpa.fit_batch(
+        keys(3), X, y, Config.paper(learning_rate=rates[:, None], max_epochs=3)
+    )
     assert_same(jax.vmap(jax.vmap(one, (0, None)), (None, 0))(keys(3), rates), expected)
     assert_same(jax.lax.map(lambda key: one(key, rates[1]), keys(3)), expected[1])
 
@@ -70,7 +72,9 @@ def test_numeric_settings_and_schedules_do_not_recompile(traces):
     X, y = blobs(37, 2)
     for value in (0.1, 1, np.float32(0.3)):
         schedule = optax.cosine_decay_schedule(float(value), 10)
-        config = Config(learning_rate=value, alpha=value, spread=value, patience=3, schedule=schedule)
+        config = Config(
+            learning_rate=value, alpha=value, spread=value, patience=3, schedule=schedule
+        )
         jaxmpa.fit(KEY, X, y, config)
         jaxmpa.fit_batch(keys(1), X, y, config)
     assert len(traces) == 2
@@ -81,8 +85,13 @@ def test_a_schedule_multiplies_the_rate():
 
     X, y = blobs()
     first_two = optax.piecewise_constant_schedule(0.5, {2: 0.0})
-    scheduled = jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.2, max_epochs=5, schedule=first_two))
-    assert_same(scheduled.points, jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.1, max_epochs=2)).points)
+    scheduled = jaxmpa.fit(
+        KEY, X, y, Config.paper(learning_rate=0.2, max_epochs=5, schedule=first_two)
+    )
+    assert_same(
+        scheduled.points,
+        jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.1, max_epochs=2)).points,
+    )
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu" or not xla.TUNED, reason="tuning is off")
@@ -90,7 +99,9 @@ def test_a_schedule_multiplies_the_rate():
 def test_training_compiles_to_one_kernel(engine, d):
     """The loops sit inside a marked call, and XLA's runtime is left with next to none."""
     X, y = blobs(100, d, batch=(4,))
-    batch = jaxmpa.batch.Batch.of(training.as_problem(keys(4), X, y, None, None, Config.paper()), 100)
+    batch = jaxmpa.batch.Batch.of(
+        training.as_problem(keys(4), X, y, None, None, Config.paper()), 100
+    )
     solve = jax.jit(functools.partial(training.solve_batch, engine=engine, platform="cpu"))
     text = solve.lower(jaxmpa.problem.narrow(batch.load(np.arange(4))), None).compile().as_text()
     calls = [line for line in text.splitlines() if " call(" in line and "inlineable" in line]

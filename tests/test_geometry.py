@@ -14,7 +14,10 @@ from jaxmpa import draws, linalg
 def test_the_three_pieces_match_the_paper(x64, rng, d, dtype, tolerance):
     fired = 0
     for _ in range(20):
-        points, (x, g) = rng.normal(size=(d, d)).astype(dtype), rng.normal(size=(2, d)).astype(dtype)
+        points, (x, g) = (
+            rng.normal(size=(d, d)).astype(dtype),
+            rng.normal(size=(2, d)).astype(dtype),
+        )
         plane, (a, c) = jaxmpa.hyperplane(points), oracle.plane(points.astype(float))
         np.testing.assert_allclose(np.append(*plane), np.append(a, c), atol=tolerance)
         np.testing.assert_allclose(jaxmpa.displacement(plane, x[None]), a @ x + c, atol=tolerance)
@@ -52,7 +55,9 @@ def test_inverse_root_matches_numpy(x64, rng, d):
     factors = rng.normal(size=(3, d, 2 * d))
     matrices = factors @ factors.mT
     expected = np.linalg.inv(np.linalg.cholesky(matrices))
-    np.testing.assert_allclose(jax.jit(jax.vmap(linalg.inverse_root))(matrices), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        jax.jit(jax.vmap(linalg.inverse_root))(matrices), expected, atol=1e-9
+    )
 
 
 def test_shuffles_are_permutations_that_mix_sorted_rows(rng):

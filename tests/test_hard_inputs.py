@@ -110,7 +110,11 @@ def test_refusals(make, arguments, cause):
 
 @pytest.mark.parametrize("make", [Functional, Batched])
 def test_labels_that_the_functional_interface_cannot_hold(make):
-    for y, cause in [(np.arange(400) % 3, "more than two"), (Y.astype(str), "text"), (Y << 40, "32")]:
+    for y, cause in [
+        (np.arange(400) % 3, "more than two"),
+        (Y.astype(str), "text"),
+        (Y << 40, "32"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             make().fit(X, y)
 
@@ -126,7 +130,11 @@ def test_a_negative_rate():
 
 def test_rows_of_weight_zero_are_absent(make):
     places = [0, 0, 17, 200, 400]
-    padded = np.insert(X, places, np.nan, 0), np.insert(Y, places, 9), np.insert(0 * Y + 1, places, 0)
+    padded = (
+        np.insert(X, places, np.nan, 0),
+        np.insert(Y, places, 9),
+        np.insert(0 * Y + 1, places, 0),
+    )
     assert_same(make().fit(*padded).decision_function(X), make().fit(X, Y).decision_function(X))
 
 

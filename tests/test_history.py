@@ -32,7 +32,9 @@ def test_rows_and_targets_are_the_callers_despite_shuffling_and_weights():
     X, y = blobs()
     weight = np.arange(60) % 4 > 0
     fit = jaxmpa.fit(KEY, X, y, Config(max_epochs=6, history="update"), sample_weight=weight)
-    rows, targets = (np.asarray(a)[1 : fit.n_updates + 1] for a in (fit.history.row, fit.history.target))
+    rows, targets = (
+        np.asarray(a)[1 : fit.n_updates + 1] for a in (fit.history.row, fit.history.target)
+    )
     members = np.linalg.norm(targets[:, None] - X, axis=-1).argmin(1)
     assert_same(targets, X[members])
     assert len(rows) > 20

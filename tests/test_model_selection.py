@@ -3,7 +3,13 @@ import pytest
 import scipy.stats
 from common import KEY, assert_same, blobs
 from sklearn import metrics
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 
 import jaxmpa
 from jaxmpa import Config
@@ -19,7 +25,9 @@ def by_hand(X, y, config, folds, scoring):
         rows, weight = np.resize(train, len(y)), np.arange(len(y)) < len(train)
         fit = jaxmpa.fit(KEY, X[rows], y[rows], config, sample_weight=weight)
         method = jaxmpa.decision_function if scoring == "roc_auc" else jaxmpa.predict
-        scores.append(getattr(metrics, f"{scoring}_score")(y[test], np.asarray(method(fit, X))[test]))
+        scores.append(
+            getattr(metrics, f"{scoring}_score")(y[test], np.asarray(method(fit, X))[test])
+        )
     return np.array(scores)
 
 
@@ -46,7 +54,9 @@ def test_batch_axes_text_labels_and_chunks():
     config = Config.paper(learning_rate=rates[:, None], max_epochs=2)
     scores = jaxmpa.cross_val_score(KEY, stack, np.array(["a", "b"])[y], config, chunk_size=7)
     assert scores.shape == (3, 2, 5)
-    assert_same(scores[2, 1], jaxmpa.cross_val_score(KEY, stack[1], y, config.replace(learning_rate=1.0)))
+    assert_same(
+        scores[2, 1], jaxmpa.cross_val_score(KEY, stack[1], y, config.replace(learning_rate=1.0))
+    )
 
 
 def test_a_test_row_cannot_reach_the_fit():
@@ -55,7 +65,9 @@ def test_a_test_row_cannot_reach_the_fit():
     wild = X.copy()
     wild[59] *= 1e6
     fit = jaxmpa.fit(KEY, X[:40], y[:40])
-    assert_same(jaxmpa.cross_val_score(KEY, wild, y, cv=cv)[0], jaxmpa.accuracy(fit, wild[40:], y[40:]))
+    assert_same(
+        jaxmpa.cross_val_score(KEY, wild, y, cv=cv)[0], jaxmpa.accuracy(fit, wild[40:], y[40:])
+    )
 
 
 def test_failed_folds():
@@ -104,7 +116,9 @@ def test_the_permutation_test_means_what_scikit_learns_does(x64):
 
 def test_noise_gives_uniform_p_values_and_chance_accuracy(rng):
     X, y = rng.normal(size=(300, 60, 3)), np.arange(60) % 2
-    score, null, pvalue = jaxmpa.permutation_test_score(KEY, X, y, n_permutations=49, scoring="roc_auc")
+    score, null, pvalue = jaxmpa.permutation_test_score(
+        KEY, X, y, n_permutations=49, scoring="roc_auc"
+    )
     assert scipy.stats.kstest(np.asarray(pvalue) - rng.random(300) / 50, "uniform").pvalue > 0.01
     assert abs(score.mean() - 0.5) < 0.02
     assert abs(null.mean() - 0.5) < 0.01

@@ -49,7 +49,9 @@ def test_the_start_is_a_regular_simplex_on_the_bisector(start, centre):
     X, y = blobs(61, 4)
     fit = jaxmpa.fit(KEY, X, y, Config.paper(max_epochs=0, start=start, spread=3.0))
     low, high, points = centre(X[y == 0], 0), centre(X[y == 1], 0), np.asarray(fit.points)
-    np.testing.assert_allclose(fit.plane.normal, (high - low) / np.linalg.norm(high - low), atol=1e-5)
+    np.testing.assert_allclose(
+        fit.plane.normal, (high - low) / np.linalg.norm(high - low), atol=1e-5
+    )
     np.testing.assert_allclose(np.linalg.norm(points - points.mean(0), axis=1), 3, atol=1e-5)
     np.testing.assert_allclose((points - (low + high) / 2) @ (high - low), 0, atol=1e-5)
     assert np.ptp(np.linalg.norm(points[:, None] - points, axis=-1)[np.triu_indices(4, 1)]) < 1e-5
@@ -64,7 +66,9 @@ def test_own_points_keep_their_order_and_face_the_larger_label(x64, rng, d):
     config = Config.paper(learning_rate=0.05, max_epochs=3)
     fits, pool = jaxmpa.fit_batch(KEY, X, y, config, initial_points=both), pool_of(X, y, config)
     for i, points in enumerate(both):
-        *_, last = oracle.train(X, y, points, lambda e, i: pool[(i + e) % 64, 1 - y[i]], 0.05, 3, 0.5)
+        *_, last = oracle.train(
+            X, y, points, lambda e, i: pool[(i + e) % 64, 1 - y[i]], 0.05, 3, 0.5
+        )
         np.testing.assert_allclose(fits.points[i], last[1], atol=1e-9)
         np.testing.assert_allclose(fits.plane.normal[i], last[2], atol=1e-9)
 

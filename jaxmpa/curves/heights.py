@@ -73,11 +73,14 @@ class HeightRule(CurveRule[Profile]):
 
     def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
         """Refuse anything but two features."""
-        if len(rows.x) != 2 or rows.x.shape[1] < 2:
+        d, n = rows.x.shape
+        if d != 2:
             raise ValueError(
-                f"the {self.curve.kind} boundary needs 2 features and at least 2 rows, but X has "
-                f"shape {rows.x.shape[::-1]}; boundary='oriented' takes any number of features"
+                f"the {self.curve.kind} boundary needs 2 features, but X has {d}; "
+                "boundary='oriented' takes any number"
             )
+        if n < 2:
+            raise ValueError("X has one row, so y holds only one class")
         return super().start(seed, rows, initial, config)
 
     def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Profile:

@@ -20,24 +20,29 @@ _SOFTENING = 1e-8
 _SLIDE = 0.5
 _CLUSTERED = 1024  # rows that place the starting points
 _LLOYD_STEPS = 5
+_FEW_ROWS = 750  # beyond these, the margin narrows: more rows can support finer detail
 
 
 class Facets(NamedTuple):
-    """Points and their unit normals, one to a column: ``(d, K)`` each."""
+    """Points and their unit normals, one to a column: ``(d, K)`` each.
+
+    Scores are multiplied by ``sharpness`` in training, which narrows the margin as much.
+    """
 
     points: Array
     normals: Array
+    sharpness: Array
 
 
-def blend(facets: Facets, x: Array) -> Array:
+def blend(points: Array, normals: Array, x: Array) -> Array:
     """The distance from each point's own plane, averaged with weights 1 / |x − p|⁴.
 
     At a point its own weight swamps the others, so every point lies on the surface.
     """
-    offsets = x - facets.points.T
+    offsets = x - points
     squares = dot(offsets, offsets) + _SOFTENING
     weights = jnp.square(squares.min() / squares)
-    return dot(weights, dot(offsets, facets.normals.T)) / weights.sum()
+    return dot(weights, dot(offsets, normals)) / weights.sum()
 
 
 class Oriented(Boundary, kind="oriented"):
@@ -51,7 +56,7 @@ class Oriented(Boundary, kind="oriented"):
 
     def score(self, x: Array) -> Array:
         """About the signed distance from the surface, in within-class deviations."""
-        return blend(Facets(self.anchors.T, self.normals.T), (x - self.origin) * self.zoom)
+        return blend(self.anchors, self.normals, (x - self.origin) * self.zoom)
 
 
 def _k_means(rows: Rows, count: int) -> Array:
@@ -77,11 +82,12 @@ class OrientedRule(CurveRule[Facets]):
         """The centres of k-means clusters, dropped onto the plane."""
         centres = _k_means(rows, n_points)
         points = centres - jnp.outer(dot(centres, plane.normal) + plane.offset, plane.normal)
-        return Facets(points.T, jnp.broadcast_to(plane.normal, points.shape).T)
+        sharpness = jnp.cbrt(jnp.maximum(rows.n_live.astype(points.dtype) / _FEW_ROWS, 1))
+        return Facets(points.T, jnp.broadcast_to(plane.normal, points.shape).T, sharpness)
 
     def score(self, model: Facets, x: Array) -> Array:
         """See :func:`blend`."""
-        return blend(model, x)
+        return blend(model.points.T, model.normals.T, x) * model.sharpness
 
     def update(self, model: Facets, mistake: Mistake, config: Config) -> Facets:
         """The point steps past the row, slides towards it, and turns its normal to put it right."""
@@ -92,7 +98,7 @@ class OrientedRule(CurveRule[Facets]):
         along, span = reach - dot(reach, normal) * normal, dot(reach, reach)
         point += a * (_SLIDE * along * lax.rsqrt(span + TINY) - sign * normal)
         normal = unit(normal + a * sign * along / (1 + span))
-        return Facets(put(points, k, point).T, put(normals, k, normal).T)
+        return Facets(put(points, k, point).T, put(normals, k, normal).T, model.sharpness)
 
     def finish(self, model: Facets, start: Start, config: Config) -> Oriented:
         """The points and normals, rotated out of the rows' span if they were trained in it."""

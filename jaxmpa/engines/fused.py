@@ -46,8 +46,12 @@ class _Kernel(Driver):
 
 def _kernel(structure: Any, *refs: Any) -> None:
     task, now = jax.tree.unflatten(structure, refs[: structure.num_leaves])
-    driver = _Kernel(task._replace(terms=scalars.split(task.terms, _load)), task.tables.rows.x.shape[0])
-    trained = driver.train(scalars.split(now, _load), FIRST, np.uint32(task.terms.config.max_epochs))
+    driver = _Kernel(
+        task._replace(terms=scalars.split(task.terms, _load)), task.tables.rows.x.shape[0]
+    )
+    trained = driver.train(
+        scalars.split(now, _load), FIRST, np.uint32(task.terms.config.max_epochs)
+    )
     entries = iter(jax.tree.leaves(trained))
     for ref in refs[structure.num_leaves :]:
         for index in np.ndindex(ref.shape[:-1]):

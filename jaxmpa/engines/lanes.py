@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxmpa.draws import ranked
 from jaxmpa.engines import scalars, xla
-from jaxmpa.engines.epoch import FIRST, Driver, Progress, Task, visit
+from jaxmpa.engines.epoch import Driver, Progress, Task, visit
 
 CPU_LANES = 80
 """LLVM unrolls loops of up to 64 lanes into slower code; wider blocks run emptier."""
@@ -95,8 +95,9 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
     size, cpu = len(now.running), platform == "cpu"
     width = CPU_LANES if cpu else min(size, max(_GPU_LANES, -(-size // _GPU_BLOCKS)))
     small = is_small(tasks, now)
-    train_block = functools.partial(_train_block, small=small, cpu=cpu)
-    train_block = xla.one_kernel(train_block) if cpu else train_block
+    train_block = functools.partial(_train_block, small=small, cpu=False)
+    if cpu:
+        train_block = xla.one_kernel(functools.partial(train_block, cpu=True), train_block)
     last = np.uint32(tasks.terms.config.max_epochs)
 
     def group(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
@@ -111,4 +112,5 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
 
         return lax.fori_loop(jnp.int32(0), -(-count // width), block, now), stop
 
-    return lax.while_loop(lambda carry: carry[0].running.any(), group, (now, FIRST))[0]
+    first = jnp.zeros_like(now.running[0], jnp.uint32)
+    return lax.while_loop(lambda carry: carry[0].running.any(), group, (now, first))[0]

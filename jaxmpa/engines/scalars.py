@@ -46,7 +46,9 @@ def _is_entries(node: Any) -> bool:
     return isinstance(node, Entries)
 
 
-def split(tree: Any, read: Callable[..., Array] = operator.getitem, at: tuple[Any, ...] = ()) -> Any:
+def split(
+    tree: Any, read: Callable[..., Array] = operator.getitem, at: tuple[Any, ...] = ()
+) -> Any:
     """Each lanes-last array of ``tree``, or its part ``at`` some first indices, as its entries."""
 
     def entries(array: Any) -> Entries:

@@ -84,11 +84,12 @@ def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
     return True
 
 
-def one_kernel(function: F) -> F:
+def one_kernel(function: F, portable: F | None = None) -> F:
     """On a CPU, compile the loops of ``function`` to machine code, and do not interpret them.
 
     XLA does so unasked only for tiny loop bodies; otherwise its runtime dispatches each operation
     of each iteration, which is about ten times slower. The result must not be vmapped.
+    ``portable`` stands in for ``function`` should the program turn out to run elsewhere.
     """
     plain = jax.jit(function)
 
@@ -99,8 +100,9 @@ def one_kernel(function: F) -> F:
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
     def dispatched(*args: Any) -> Any:
-        if not _fits_in_kernel(plain.trace(*args).jaxpr.jaxpr):
-            return plain(*args)
-        return lax.platform_dependent(*args, cpu=marked, default=plain)
+        on_cpu = marked if _fits_in_kernel(plain.trace(*args).jaxpr.jaxpr) else plain
+        if _options_apply.get():
+            return on_cpu(*args)
+        return lax.platform_dependent(*args, cpu=on_cpu, default=portable or plain)
 
     return cast(F, dispatched) if TUNED else function

@@ -82,7 +82,7 @@ def move_point(
 class PaperRule(Rule[Points]):
     """The Moving Points Algorithm."""
 
-    defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 0.75}
+    defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 0.75, "patience": 3}
 
     def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
         """§3.1: a regular simplex on the bisector of the class centres, or the caller's points."""

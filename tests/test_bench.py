@@ -1,0 +1,79 @@
+"""The benchmarks run at toy size, and their baselines do the work that they claim to."""
+
+import importlib
+import sys
+
+import baselines
+import jax
+import numba_mpa
+import numpy as np
+import pytest
+import tables
+from common import assert_same, blobs, keys
+from sklearn.linear_model import LogisticRegression
+
+import jaxmpa
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def call(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        importlib.import_module(script).main()
+        return capsys.readouterr().out
+
+    return call
+
+
+@pytest.mark.parametrize("d", [2, 5])
+def test_the_numba_baseline_trains_like_jaxmpa(d):
+    """Its random draws are its own, so only the start and the statistics can agree."""
+    X, y = blobs(80, d, batch=(200,))
+    config = jaxmpa.Config.paper(learning_rate=np.array([[0.0], [0.02]]), max_epochs=20)
+    normal, offset = jaxmpa.fit_batch(keys(200), X, y, config, engine="seek").plane
+    start, trained = (numba_mpa.fit(X, y, rate, 20) for rate in (0.0, 0.02))
+    assert_same(start, np.column_stack([offset[0], normal[0]]))
+    ours, theirs = (
+        np.linalg.norm(n - start[:, 1:], axis=1).mean() for n in (normal[1], trained[:, 1:])
+    )
+    assert theirs == pytest.approx(ours, rel=0.15)
+
+
+def test_the_vmapped_logistic_regression_is_scikit_learns():
+    X, y = blobs(batch=(3,))
+    expected = baselines.sklearn_loop(LogisticRegression(tol=1e-8), X, y)
+    assert_same(baselines.vmapped_logistic(X, y), expected, 1e-3)
+
+
+def test_a_table_that_cannot_be_read_is_named(tmp_path):
+    (tmp_path / "odd.csv").write_text("a;b\n1;0\n2;1\n")
+    with pytest.raises(SystemExit, match="odd.csv"):
+        tables.load(tmp_path)
+
+
+def test_accuracy(run):
+    assert "| iris_versicolor_virginica | 9" in run(
+        "accuracy", "--tables=1", "--splits=2", "--no-ablation"
+    )
+    assert len(importlib.import_module("accuracy").ablation()) == 8
+
+
+def test_paper(run, tmp_path):
+    output = run("paper", "--data-dir", tmp_path, "--out", tmp_path, "--seeds=2", "--splits=2")
+    assert "Pima is left out" in output
+    assert "Penguins, test" in output
+    assert len(list(tmp_path.iterdir())) == 7
+
+
+def test_one_cell_of_the_matrix():
+    matrix = importlib.import_module("matrix")
+    ratio, row = matrix.run(matrix.Cell("estimator", "default", 1, 60, 3, 8), seed=0, seconds=0)
+    assert ratio > 0
+    assert float(row[4]) > 0.99
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs the Pallas interpreter")
+def test_gpu(run, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("gpu", "--interpret")
+    assert "Crossover" in capsys.readouterr().out

@@ -1,0 +1,80 @@
+"""One process of tests/test_distributed.py: ``worker.py OUTPUT [PORT PROCESS_ID]``."""
+
+import functools
+import ipaddress
+import sys
+
+import jax
+import jaxlib._jax
+import numpy as np
+import psutil
+
+import jaxmpa
+
+
+def results():
+    from common import KEY, blobs, keys
+
+    X, y = blobs(30, 2, batch=(7,))
+    config = jaxmpa.Config.paper(learning_rate=0.05, max_epochs=3)
+    test = jaxmpa.permutation_test_score(KEY, X[0], y[0], config, cv=3, n_permutations=2)
+    return {
+        "points": jaxmpa.fit_batch(keys(7), X, y, config).points,
+        "null": test.permutation_scores,
+    }
+
+
+def on_several_devices():
+    from common import assert_same, blobs, keys
+
+    used, put = set(), jax.device_put
+    jax.device_put = lambda tree, device=None: used.add(device) or put(tree, device)
+    found = results()
+    assert used >= set(jax.devices()) and jax.device_count() == 4
+
+    X, y = blobs(30, 2, batch=(320,))
+    mesh = jax.make_mesh((4,), ("fits",), (jax.sharding.AxisType.Auto,))
+    split = jax.P("fits")
+    for size, config in (
+        (4, jaxmpa.Config(max_epochs=2)),
+        (320, jaxmpa.Config.paper(max_epochs=2)),
+    ):
+        over_keys = jax.vmap(lambda key, c=config: jaxmpa.fit(key, X[0], y[0], c))
+        sharded = jax.jit(jax.shard_map(over_keys, mesh=mesh, in_specs=split, out_specs=split))
+        assert_same(sharded(keys(size)), jaxmpa.fit_batch(keys(size), X[0], y[0], config))
+    return found
+
+
+def in_two_processes(port, process_id):
+    # Gloo would listen on the address of the host's name, whatever the coordinator's is.
+    gloo = jaxlib._jax.make_gloo_tcp_collectives
+    jaxlib._jax.make_gloo_tcp_collectives = functools.partial(gloo, hostname="127.0.0.1")
+    sys.argv = [
+        "sweep.py",
+        "--layouts=2",
+        "--repeats=1",
+        "--learning-rate=0.01",
+        "--no-peers",
+        "--json",
+    ]
+    sys.argv += [f"--coordinator=127.0.0.1:{port}", "--processes=2", f"--process-id={process_id}"]
+    import sweep
+
+    sweep.main()
+    assert jax.process_count() == 2
+    found = results()
+    try:
+        jaxmpa.fit_batch(jax.random.key(int(process_id)), [[0.0], [1.0]], [0, 1])
+    except ValueError as error:
+        found["refusal"] = str(error)
+    ends = [end for c in psutil.Process().net_connections() for end in (c.laddr, c.raddr) if end]
+    assert ends and all(
+        ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback for end in ends
+    )
+    return found
+
+
+if __name__ == "__main__":
+    np.savez(
+        sys.argv[1], **(in_two_processes(*sys.argv[2:]) if sys.argv[2:] else on_several_devices())
+    )
