@@ -1,4 +1,4 @@
-"""Test accuracy on real tables beside scikit-learn's linear classifiers, and what each step adds."""
+"""Accuracy on real tables beside scikit-learn's linear classifiers, and what each step adds."""
 
 import argparse
 import warnings

@@ -1,4 +1,4 @@
-"""The peers. Each takes ``X (problems, n, d)`` and 0/1 labels, and returns rows of (bias, weights)."""
+"""The peers. Each takes ``X (problems, n, d)`` and 0/1 labels, and gives rows of (bias, w)."""
 
 import warnings
 from typing import Any

@@ -41,7 +41,10 @@ Contender = tuple[Callable[[], Any], Callable[[Any], Any]]
 
 
 class Cell(NamedTuple):
-    """One measurement. ``gap`` is the distance between the classes; 0 stands for the sweep."""
+    """One measurement. ``gap`` is the distance between the classes; 0 stands for the sweep.
+
+    With ``mixed``, the features are random mixtures of independent ones, as real ones tend to be.
+    """
 
     interface: str
     config: str
@@ -49,9 +52,10 @@ class Cell(NamedTuple):
     n: int
     d: int
     gap: float
+    mixed: bool = False
 
     def __str__(self) -> str:
-        data = f"{self.problems:,} × {self.n:,} × {self.d}, gap {self.gap}"
+        data = f"{self.problems:,} × {self.n:,} × {self.d}, gap {self.gap}" + self.mixed * ", mixed"
         return f"{self.interface}, {self.config}: {data if self.gap else 'the sweep'}"
 
 
@@ -75,6 +79,7 @@ FULL = [
         Cell("estimator", "default", 1, *shape)
         for shape in ((1000, 10, 2), (5000, 50, 2), (5000, 50, 5))
     ),
+    *(Cell("estimator", "default", 1, n, d, 2, True) for n, d in ((1000, 10), (5000, 50))),
     Cell("estimator", "shared", 1, 5000, 50, 2),
     Cell("estimator", "oriented", 1, 5000, 8, 2),
     *(Cell("fit_batch", "default", count, 50, 3, 2) for count in (10_000, 100_000)),
@@ -171,6 +176,9 @@ def run(cell: Cell, seed: int, seconds: float) -> tuple[float, list[str]]:
         X, y = gaussians(seed, cell.problems, cell.n, cell.d, cell.gap)
         held_out = max(50, 20_000 // cell.problems)
         data = X, y, *gaussians(seed + 1, cell.problems, held_out, cell.d, cell.gap)
+        if cell.mixed:
+            mixture = np.random.default_rng(seed).normal(size=(cell.d, cell.d))
+            data = X @ mixture, y, data[2] @ mixture, data[3]
         if cell.interface == "cross_val_score":  # the datasets must share their labels
             order = np.argsort(y, axis=1, kind="stable")
             data = np.take_along_axis(X, order[..., None], 1), np.sort(y), *data[2:]

@@ -157,7 +157,7 @@ def _fit(X: np.ndarray, y: np.ndarray, order: np.ndarray, settings: tuple) -> np
 def fit(
     X: np.ndarray, y: np.ndarray, rate: float = 5e-5, epochs: int = 150, alpha: float = 0.5
 ) -> np.ndarray:
-    """Train on ``X (problems, n, d)`` and 0/1 labels. Each row of the result is (offset, normal)."""
+    """Train on ``X (problems, n, d)`` and 0/1 labels. Returns rows of (offset, normal)."""
     # Threads take contiguous runs of turns, and neighbouring datasets are alike: deal them out.
     order = np.argsort(np.arange(len(X)) % 64, kind="stable")
     return _fit(X, y, order, (_F(rate), _F(alpha), epochs))

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmpa.engines import with_leading_axes
 from jaxmpa.inputs import aligned
 
 _CPU_MEMORY = 512 << 20
@@ -187,7 +188,7 @@ def run(
         outputs = jax.tree.map(
             lambda a: a[owner, place], multihost_utils.process_allgather(outputs)
         )
-    outputs = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), outputs)
+    outputs = with_leading_axes(outputs, 1, shape)
     with jax.default_device(where.devices[0]):
         return _to_device(outputs) if size <= _FEW else jax.device_put(outputs)
 

@@ -32,7 +32,8 @@ def blobs_sweep(
 
     datasets = []
     for seed in seeds:
-        train, test = train_test_split(np.arange(n_samples), test_size=0.2, random_state=seed)
+        parts = train_test_split(np.arange(n_samples), test_size=0.2, random_state=seed)
+        train, test = map(np.asarray, parts)
         for deviation in np.arange(10, 20) / 10:
             X, y, *_ = make_blobs(
                 n_samples, n_features, centers=2, cluster_std=deviation, random_state=seed

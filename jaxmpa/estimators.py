@@ -33,6 +33,10 @@ def _bucket(n: int) -> int:
     return math.ceil((n - 11) / step) * step + 11
 
 
+def _is_float_table(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
+
+
 def _relative(X: np.ndarray, origin: np.ndarray, n_rows: int) -> np.ndarray:
     """``X − origin``, taken at X's own precision, padded with zeros to ``n_rows``."""
     padded = inputs.aligned((n_rows, X.shape[1]), inputs.float_type(X))
@@ -63,7 +67,7 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
 
     def _features(self, X: Any, **options: Any) -> np.ndarray:
         inputs.refuse_sparse(X, "X")
-        ready = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
+        ready = _is_float_table(X)
         if ready and not options.get("ensure_all_finite", True):  # then there is nothing to check
             options = {"skip_check_array": True}
         return np.asarray(validate_data(self, X, dtype=_FLOATS, **options))
@@ -116,7 +120,8 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 f"a column of X lies wholly below {_FAINT}, too small for float32; scale it"
             )
-        data, key = _relative(X, origin, padded), np.array([0, self._seed()], np.uint32)
+        data = _relative(X, origin, padded)
+        key: Any = np.array([0, self._seed()], np.uint32)  # the words of jax.random.key(seed)
         if len(classes) == 2:
             fit = training.fit(key, data, targets[1], config, sample_weight=weights)
             fits = jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)

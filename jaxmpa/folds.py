@@ -36,7 +36,7 @@ class Folds(NamedTuple):
 
 
 class Permutations(NamedTuple):
-    """Shuffles of 0/1 labels within groups, each a function of its number. Number 0 is the truth."""
+    """Shuffles of 0/1 labels within groups, each set by its number. Number 0 is the truth."""
 
     y: np.ndarray
     groups: np.ndarray

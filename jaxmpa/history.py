@@ -73,5 +73,6 @@ def train_with_history(state: State) -> Fit:
         errors = survey(model, state.task.tables.rows, config)[0].errors
         return boundary, jnp.where(status == 0, errors, jnp.nan)
 
-    history = History(*lax.map(describe, models, batch_size=64), row, target)
+    boundaries, errors = lax.map(describe, models, batch_size=64)
+    history = History(boundaries, errors, row, target)
     return dataclasses.replace(conclude(state._replace(progress=progress)), history=history)

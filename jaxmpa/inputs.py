@@ -1,4 +1,4 @@
-"""Data as callers have it, turned into arrays or refused with the cause. Nothing large is copied."""
+"""Data as callers have it, turned into arrays or refused with the cause."""
 
 import math
 from collections.abc import Sequence
@@ -24,10 +24,11 @@ def refuse_sparse(value: Any, name: str) -> None:
 def as_array(value: Any, name: str) -> AnyArray:
     """``value`` as an array of real numbers or booleans. Missing values become NaN."""
     refuse_sparse(value, name)
+    source: Any = value
     if isinstance(value, jax.Array):
         array = value
     elif isinstance(value, np.ma.MaskedArray):
-        array = value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
+        array = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value.data
     else:
         try:
             array = np.asarray(value)
@@ -36,7 +37,7 @@ def as_array(value: Any, name: str) -> AnyArray:
         except ValueError as error:
             raise ValueError(f"{name} is not rectangular: {error}") from error
     if array.dtype == object:
-        cells = value.to_numpy(object, na_value=np.nan) if hasattr(value, "isna") else array
+        cells: Any = source.to_numpy(object, na_value=np.nan) if hasattr(value, "isna") else array
         if not any(isinstance(cell, str | bytes) for cell in cells.flat):
             try:
                 array = cells.astype(float)
@@ -56,7 +57,7 @@ def as_seeds(keys: Any) -> AnyArray:
         keys = jnp.stack(keys)
     if isinstance(keys, jax.Array) and jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(keys)
-    if getattr(keys, "dtype", None) == np.uint32 and keys.shape[-1:] == (2,):
+    if isinstance(keys, AnyArray) and keys.dtype == np.uint32 and keys.shape[-1:] == (2,):
         return keys
     raise ValueError(f"key must come from jax.random.key or jax.random.split, not {keys!r:.60}")
 
@@ -173,4 +174,4 @@ def loses_precision(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) 
         # Only distances between rows matter, and the rounding of a repeated value adds to none.
         exact, blurred = values - values[:, :1], rounded - rounded[:, :1]
         suspect[suspect.copy()] = np.abs(blurred - exact).sum(1) > 0.05 * np.abs(exact).sum(1)
-    return suspect.any(-1)
+    return np.asarray(suspect.any(-1))

@@ -34,8 +34,8 @@ class PermutationTest(NamedTuple):
 class _Chunk(NamedTuple):
     training: Problem
     X_test: Any
-    positive: np.ndarray
-    negative: np.ndarray
+    positive: Any
+    negative: Any
 
 
 def _fit_and_score(
@@ -108,7 +108,7 @@ class _Study:
         relabel: Callable[[np.ndarray, Folds], tuple[Folds, np.ndarray]],
         options: Options,
     ) -> Array:
-        """The scores ``(*batch, *repeats, folds)``; ``relabel`` gives a repeat's folds and labels."""
+        """Scores ``(*batch, *repeats, folds)``; ``relabel`` gives a repeat's folds and labels."""
         n_folds, n_repeats = len(self.folds.train), int(np.prod(repeats))
         n_datasets = int(np.prod(self.batch.shape))
 

@@ -80,7 +80,7 @@ def _surface(fit: Fit, box: np.ndarray, ax: Any) -> np.ndarray:
         if len(polygon):
             ax.add_collection3d(Poly3DCollection([polygon], color=_INK, alpha=0.15))
         return polygon
-    grid = np.stack(np.meshgrid(*np.linspace(*box, 200).T), axis=-1)
+    grid = np.stack(np.meshgrid(*np.linspace(box[0], box[1], 200).T), axis=-1)
     scores = np.asarray(decision_function(fit, grid))
     if not scores.min() < 0 < scores.max():
         return np.empty((0, 2))

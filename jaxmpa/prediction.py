@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxmpa import inputs
 from jaxmpa.boundaries import Boundary
-from jaxmpa.engines import xla
+from jaxmpa.engines import with_leading_axes, xla
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
 
@@ -23,7 +23,7 @@ def _broadcast(function: Callable[..., Array], *args: tuple[Any, tuple[int, ...]
         full = (1,) * (len(shape) - len(lead)) + lead
         mapped.append([size == total for size, total in zip(full, shape, strict=True)])
         kept = tuple(size for size, keep in zip(full, mapped[-1], strict=True) if keep)
-        trees.append(jax.tree.map(lambda a, k=kept, n=len(lead): a.reshape(k + a.shape[n:]), tree))
+        trees.append(with_leading_axes(tree, len(lead), kept))
     for axis in reversed(range(len(shape))):
         function = jax.vmap(function, [0 if axes[axis] else None for axes in mapped])
     return function(*trees)

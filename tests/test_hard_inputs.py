@@ -1,4 +1,4 @@
-"""Awkward data gives the right result, or a refusal that names the cause, through each interface."""
+"""Awkward data gives the right result, or a refusal with the cause, through each interface."""
 
 import warnings
 

@@ -11,7 +11,7 @@ from jaxmpa import Config
 
 
 def pool_of(X, y, config):
-    """The fit's random members, which the oracle cannot draw for itself, checked and in X's units."""
+    """The fit's random members, which the oracle cannot draw for itself, as rows of X."""
     start = jaxmpa.init(KEY, X, y, config).start
     pool = np.asarray(start.frame.leave(start.pool))
     nearest = np.linalg.norm(pool[:, :, None] - X, axis=-1).argmin(-1)

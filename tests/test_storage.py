@@ -36,7 +36,7 @@ def test_float64_opens_whole_in_32_bit_mode(tmp_path):
 
 
 def test_a_version_1_file_opens():
-    """It holds two fits, with history, of the rows 0, 1, 4, 5 and 0, 1, 8, 9 labelled 3, 3, 7, 7."""
+    """Two fits with history, of the rows 0, 1, 4, 5 and 0, 1, 8, 9 labelled 3, 3, 7, 7."""
     fits = jaxmpa.load(VERSION_1)
     assert_same(
         jaxmpa.decision_function(fits, [[0.0], [5.0]]), np.array([[-2.5, 2.5], [-4.5, 0.5]])

@@ -29,13 +29,17 @@ def train_batch(tasks: Task, now: Progress, engine: str, platform: str) -> Progr
     return seek.train(tasks, now) if engine == "seek" else lanes.train(tasks, now, platform)
 
 
+def with_leading_axes(tree: Any, count: int, shape: tuple[int, ...]) -> Any:
+    """``tree`` with the first ``count`` axes of every leaf reshaped to ``shape``."""
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[count:]), tree)
+
+
 @custom_vmap
 def train(task: Task, now: Progress) -> Progress:
     """Train problems with any leading axes. Under ``vmap``, one engine gets the whole batch."""
     shape = now.running.shape
-    flat = jax.tree.map(lambda a: a.reshape(now.running.size, *a.shape[len(shape) :]), (task, now))
-    trained = train_batch(*flat, "auto", jax.default_backend())
-    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), trained)
+    tasks, flat = with_leading_axes((task, now), len(shape), (now.running.size,))
+    return with_leading_axes(train_batch(tasks, flat, "auto", jax.default_backend()), 1, shape)
 
 
 @train.def_vmap

@@ -178,7 +178,8 @@ class Driver:
 
     def __init__(self, task: Task, n_rows: Array | int) -> None:
         self.tables, self.terms = task
-        self.config, self.n_rows = self.terms.config, jnp.uint32(n_rows)
+        self.config = self.terms.config
+        self.n_rows = np.uint32(n_rows) if isinstance(n_rows, int) else n_rows.astype(jnp.uint32)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         """Apply a function that was written for one problem."""
@@ -218,7 +219,7 @@ class Driver:
         """Whether there is work left."""
         return jax.tree.leaves(now.running)[0].max() > 0
 
-    def train(self, now: Progress, first: Array | np.uint32, stop: Array | np.uint32) -> Progress:
+    def train(self, now: Progress, first: Any, stop: Any) -> Progress:
         """Epochs ``first`` to ``stop``, or until there is no work left."""
         return lax.while_loop(
             lambda carry: (carry[1] < stop) & self.any_running(carry[0]),

@@ -108,7 +108,8 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
         def block(b: Array, now: Progress) -> Progress:
             # Spare lanes repeat the last problem, and write back the same result.
             chosen = running[jnp.minimum(b * width + jnp.arange(width, dtype=jnp.int32), count - 1)]
-            return unpack(now, chosen, train_block(*pack((tasks, now), chosen), first, stop))
+            task, lanes = pack((tasks, now), chosen)
+            return unpack(now, chosen, train_block(task, lanes, first, stop))
 
         return lax.fori_loop(jnp.int32(0), -(-count // width), block, now), stop
 

@@ -137,7 +137,8 @@ class _Graph:
         values = dict(zip(jaxpr.invars, inputs, strict=True))
 
         def value(v: Any) -> np.ndarray:
-            return self.constant(v.val, v.aval.dtype) if isinstance(v, Literal) else values[v]
+            dtype = v.aval.dtype
+            return self.constant(v.val, dtype) if isinstance(v, Literal) else values[v]
 
         if jaxpr.constvars:
             raise NotImplementedError("an array constant has no entry-by-entry form")

@@ -35,7 +35,7 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def program(function: F, *static: str) -> F:
+def program(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     """``jax.jit``, with compiler options where JAX takes them: on an outermost call on a CPU."""
 
     @functools.wraps(function)
@@ -56,7 +56,7 @@ def program(function: F, *static: str) -> F:
         with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
             return (tuned if TUNED and on_cpu else plain)(*args, **kwargs)
 
-    return cast(F, call)
+    return call
 
 
 def stage(function: F) -> F:
