@@ -87,12 +87,12 @@ class Hyperplane(Boundary, kind="hyperplane"):
         """A plane of ``frame`` in the caller's coordinates.
 
         If the class centres coincide there is nothing to separate: the normal is then zero, and
-        every score is that of the majority.
+        every score is the log odds of the classes.
         """
         apart = start.separation > 0
         w = frame.coefficients(jnp.where(frame.active & apart, plane.normal, 0))
         normal, length = _direction(w)
-        shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), start.majority)
+        shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), start.odds)
         underflow = ((normal == 0) & (jnp.abs(w * frame.scale) > 1e-3)).any()
         gain = jnp.where(apart, length * start.separation, 1)
         shift = jnp.where(underflow, jnp.nan, shift)

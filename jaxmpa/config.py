@@ -35,7 +35,8 @@ class Config:
         learning_rate: η.
         alpha: the guard's threshold (§3.3); 0 turns it off.
         spread: the circumradius of the starting simplex.
-        margin: a row counts as a mistake while its λ is below this.
+        margin: a row counts as a mistake while its λ is below this. With ``start="prior"`` it
+            narrows if one class is much more compact than the other.
         saturation: the most that a mistake's |λ| counts for, or None.
         step_cap: the longest step, as a share of the moving point's height, or None.
         step_budget: the distance that a point may travel in an epoch on average, or None.
@@ -172,6 +173,13 @@ jax.tree_util.register_pytree_node(
 )
 
 
+def altered(config: Config, **changes: Any) -> Config:
+    """``config.replace`` without the checks, for values that are known to be good."""
+    copy = object.__new__(Config)
+    vars(copy).update(vars(config), **changes)
+    return copy
+
+
 def split_schedule(config: Config) -> tuple[Config, np.ndarray | None]:
     """``config`` without its schedule, and the schedule's value in each epoch (None if constant).
 
@@ -183,9 +191,7 @@ def split_schedule(config: Config) -> tuple[Config, np.ndarray | None]:
         values = 1 - np.arange(config.max_epochs) / config.max_epochs
     else:
         values = _evaluate(config.schedule, config.max_epochs)
-    plain = object.__new__(Config)
-    vars(plain).update(vars(config), schedule="constant")
-    return plain, values
+    return altered(config, schedule="constant"), values
 
 
 @functools.lru_cache(maxsize=32)

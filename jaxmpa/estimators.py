@@ -63,10 +63,14 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
 
     def _settings(self, *names: str) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in names}
+        for name, value in values.items():
+            if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+                raise ValueError(f"{name} must be one value, not {value!r}; try GridSearchCV")
         return {k: v for k, v in values.items() if not (isinstance(v, str) and v == "auto")}
 
     def _features(self, X: Any, **options: Any) -> np.ndarray:
         inputs.refuse_sparse(X, "X")
+        X = inputs.as_array(X, "X") if isinstance(X, np.ma.MaskedArray) else X
         ready = _is_float_table(X)
         if ready and not options.get("ensure_all_finite", True):  # then there is nothing to check
             options = {"skip_check_array": True}
@@ -78,7 +82,8 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X = self._features(X, ensure_all_finite=False)
-        y = y if isinstance(y, np.ndarray) and y.ndim == 1 else column_or_1d(y, warn=True)
+        y = np.asarray(y)
+        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
         weight = np.ones(len(X))
         if sample_weight is not None:
             weight = np.asarray(inputs.as_array(sample_weight, "sample_weight"), float)
@@ -99,20 +104,30 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         X, y, weight = self._live_rows(X, y, sample_weight)
         inputs.check_size(*X.shape)
         if y.dtype.kind not in "biuU":
-            check_classification_targets(y)
+            try:
+                check_classification_targets(y)
+            except TypeError as error:
+                raise ValueError(f"y has missing labels or mixed types: {error}") from error
         classes = np.unique(y)
         if len(classes) < 2:
             raise ValueError(Status.ONE_CLASS.message)
         codes = np.searchsorted(classes, y)
         if self.class_weight is not None:
             given = {"classes": classes, "y": y, "sample_weight": weight}
-            weight = weight * compute_class_weight(self.class_weight, **given)[codes]
+            factors = compute_class_weight(self.class_weight, **given)
+            if not (np.isfinite(factors) & (factors > 0)).all():
+                raise ValueError(
+                    f"class_weight must be positive and finite, not {factors.tolist()}"
+                )
+            weight = weight * factors[codes]
 
         n, padded = len(X), _bucket(len(X))
-        padded = min(padded, inputs.MAX_DIMENSION) if X.shape[1] > inputs.MAX_DIMENSION else padded
+        if X.shape[1] > n:  # wide data must stay wide, and within the limit
+            padded = min(padded, X.shape[1] - 1, inputs.MAX_DIMENSION)
         targets, weights = np.zeros((len(classes), padded), bool), np.zeros(padded)
         targets[codes, np.arange(n)], weights[:n] = True, weight / weight.max()
-        origin = np.sort(X[[0, n // 2, -1]], axis=0)[1]  # no one outlier can be the median
+        sample = np.sort(X[:: max(n // 15, 1)], axis=0)
+        origin = sample[len(sample) // 2]  # a median, which outliers cannot drag away
         faint = (
             np.abs(X[:, np.abs(origin) < _FAINT]).max(0) if X.dtype == np.float64 else origin[:0]
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +25,7 @@ class Folds(NamedTuple):
     def of(splitter: Any, y: np.ndarray, groups: np.ndarray | None) -> Folds:
         """The folds of a scikit-learn splitter."""
         rows = np.arange(len(y))
-        with warnings.catch_warnings():  # groups also confine permutations
-            warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            pairs = [(rows[a], rows[b]) for a, b in splitter.split(rows[:, None], y, groups)]
+        pairs = [(rows[a], rows[b]) for a, b in splitter.split(rows[:, None], y, groups)]
         if not pairs or min(len(part) for pair in pairs for part in pair) == 0:
             raise ValueError("cv must give at least one fold, each with training and test rows")
         train, test = map(list, zip(*pairs, strict=True))

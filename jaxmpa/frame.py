@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxmpa import outliers
 from jaxmpa.geometry import TINY, dot, matmul
 from jaxmpa.linalg import inverse_root, orthonormal_basis
 from jaxmpa.rows import Rows
 
-_SAMPLE = 256  # rows that decide what an outlier is
-_OUTLIERS = 32  # at most one in this many is
-_FENCE = 4  # and lies this many times further out than any other
 _DEVIATION_FLOOR = 1e-3  # of a column's within-class deviation, against its overall one
 _RIDGE = 1e-4
 
@@ -54,30 +52,6 @@ def identity(rows: Rows) -> Frame:
     return Frame(zero, zero, zero + 1, None, None, zero == 0, zero == 0)
 
 
-def typical(x: Array) -> Array:
-    """The median of three rows, feature by feature: data values that no one outlier sets."""
-    a, b, c = (x[:, i % x.shape[1]] for i in range(3))
-    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
-
-
-def fence(x: Array, live: Array) -> Array:
-    """The magnitude past which a value of each centred column is a gross outlier.
-
-    The largest magnitudes are peeled off one by one, which is cheaper than a sort. Zeros are not
-    counted, or a sparse column's every entry would be an outlier.
-    """
-    sizes = jnp.where(live[:_SAMPLE], jnp.abs(x[:, :_SAMPLE]), 0)
-    counted = (sizes > 0).sum(1, dtype=jnp.int32)
-    allowed = jnp.where(counted < 8, 0, jnp.maximum(counted // _OUTLIERS, 1))
-
-    def peel(_: Array, bulk: Array) -> Array:
-        outside = sizes >= bulk[:, None]
-        return jnp.where(outside.sum(1) <= allowed, jnp.where(outside, 0, sizes).max(1), bulk)
-
-    bulk = lax.fori_loop(0, max(sizes.shape[1] // _OUTLIERS, 1), peel, sizes.max(1))
-    return jnp.where(allowed > 0, _FENCE * bulk, jnp.inf)
-
-
 def _by_class(rows: Rows, means: Array) -> Array:
     """Each row's class mean: ``(d, n)``."""
     return jnp.where(rows.sign > 0, means[1, :, None], means[0, :, None])
@@ -85,7 +59,7 @@ def _by_class(rows: Rows, means: Array) -> Array:
 
 def centred(rows: Rows) -> tuple[Frame, Rows]:
     """Put the origin midway between the class means. The paper's rule cannot tell."""
-    origin = typical(rows.x)
+    origin = outliers.typical(rows)
     rows = rows._replace(x=rows.x - origin[:, None])
     centre = rows.means.mean(0)
     frame = identity(rows)._replace(origin=origin, centre=centre)
@@ -94,12 +68,11 @@ def centred(rows: Rows) -> tuple[Frame, Rows]:
 
 def scaled(rows: Rows) -> tuple[Frame, Rows]:
     """Clip gross outliers, centre, and divide each column by its within-class deviation."""
-    origin = typical(rows.x)
-    x = rows.x - origin[:, None]
-    largest = jnp.minimum(jnp.abs(x).max(1), fence(x, rows.live))
+    origin = outliers.typical(rows)
+    x, largest = outliers.tamed(rows._replace(x=rows.x - origin[:, None]))
     varying = largest > 0
     largest = jnp.where(varying, largest, 1)
-    rows = rows._replace(x=jnp.clip(x / largest[:, None], -1, 1))  # squares now stay in range
+    rows = rows._replace(x=x / largest[:, None])  # squares now stay in range
     means = rows.means
     within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1) / rows.n_live
     overall = within + jnp.square(means[1] - means[0]) / 4

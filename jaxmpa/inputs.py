@@ -29,6 +29,8 @@ def as_array(value: Any, name: str) -> AnyArray:
         array = value
     elif isinstance(value, np.ma.MaskedArray):
         array = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value.data
+    elif isinstance(value, list | tuple) and value and hasattr(value[0], "columns"):
+        return as_array([as_array(frame, name) for frame in value], name)
     else:
         try:
             array = np.asarray(value)
@@ -143,10 +145,10 @@ def cast(X: AnyArray) -> AnyArray:
 
 
 def narrow_labels(y: AnyArray) -> AnyArray:
-    """``y`` in a dtype that JAX holds, provided that no integer label changes."""
+    """``y`` in a dtype that JAX holds, provided that no label changes."""
     narrowed = y.astype(jax.dtypes.canonicalize_dtype(y.dtype), copy=False)
-    if narrowed.dtype != y.dtype and y.dtype.kind in "iu" and (narrowed != y).any():
-        raise ValueError("y holds labels beyond 32 bits; recode them, or use MPAClassifier")
+    if narrowed.dtype != y.dtype and not np.array_equal(narrowed, y, y.dtype.kind == "f"):
+        raise ValueError("y holds labels that 32 bits cannot; recode them, or use MPAClassifier")
     return narrowed
 
 
@@ -155,23 +157,27 @@ def loses_precision(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) 
     lost = np.zeros(X.shape[:-2], bool)
     if isinstance(X, jax.Array) or np.can_cast(X.dtype, dtype):
         return lost
-    if weight is None or isinstance(weight, jax.core.Tracer):
-        live, a, b = None, X[..., 0, :], X[..., -1, :]
-    else:
-        live = np.asarray(weight) > 0
-        ends = live.argmax(-1), -1 - live[..., ::-1].argmax(-1)
-        a, b = (X[(*np.indices(lost.shape), end)] for end in ends)
+    live = None if weight is None or isinstance(weight, jax.core.Tracer) else np.asarray(weight) > 0
+    few = X[..., :4, :]
+    if live is not None and not live[..., :4].all():
+        few = np.take_along_axis(X, np.argsort(~live, stable=True)[..., :4, None], -2)
     with np.errstate(all="ignore"):
-        # Two rows that are well apart clear a column, which spares nearly all a full pass.
-        a = a.astype(float, copy=False)
-        suspect = ~(np.abs(a - b) > 1e-4 * np.abs(a) + 1e-30)
-        if not suspect.any():
-            return lost
-        values = X.mT[suspect].astype(float, copy=False)
-        if live is not None:
-            values = np.where(live[np.nonzero(suspect)[:-1]], values, a[suspect][:, None])
-        rounded = np.where(np.abs(values) < 1e-36, 0, values.astype(dtype))
-        # Only distances between rows matter, and the rounding of a repeated value adds to none.
-        exact, blurred = values - values[:, :1], rounded - rounded[:, :1]
-        suspect[suspect.copy()] = np.abs(blurred - exact).sum(1) > 0.05 * np.abs(exact).sum(1)
-    return np.asarray(suspect.any(-1))
+        # A column is looked at in full only if a few of its values lie close, or very near zero.
+        few = np.moveaxis(few, -2, 0).astype(float, order="C")
+        sizes, gaps = np.abs(few[1:]), np.abs(few[1:] - few[:-1])
+        close = (gaps < 1e-4 * sizes) & ((gaps > 0) | (sizes > 1e5))
+        suspect = (close | ((sizes > 0) & (sizes < 1e-30))).any(0)
+        for *problem, column in np.argwhere(suspect) if suspect.any() else ():
+            values = X[(*problem, slice(None), column)].astype(float)
+            values = values if live is None else values[live[tuple(problem)]]
+            lost[tuple(problem)] |= len(values) > 0 and _blurred(values, dtype)
+    return lost
+
+
+def _blurred(values: np.ndarray, dtype: np.dtype[Any]) -> bool:
+    """Whether rounding distorts most distances from the median, which no outlier can hide."""
+    rounded = np.where(np.abs(values) < 1e-36, 0, values.astype(dtype))
+    middle = values.argpartition(len(values) // 2)[len(values) // 2]
+    exact = values - values[middle]
+    distorted = np.abs(rounded - rounded[middle] - exact) > 0.1 * np.abs(exact)
+    return bool(2 * distorted.sum() > np.count_nonzero(exact))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Unpack
 
@@ -19,7 +20,7 @@ from jaxmpa.inputs import cast
 from jaxmpa.prediction import score_rows
 from jaxmpa.problem import Problem, narrow
 from jaxmpa.scores import METRICS
-from jaxmpa.status import Status, raise_on_failure, warn_on_failure
+from jaxmpa.status import FitWarning, Status, raise_on_failure, warn_on_failure
 from jaxmpa.training import DEFAULT, as_problem, solve_batch
 
 
@@ -122,6 +123,9 @@ class _Study:
         if np.asarray(status).all():
             raise_on_failure(status)
         warn_on_failure(status, stacklevel=4)
+        if (np.isnan(scores) & (np.asarray(status) == 0)).any():
+            message = f"{self.scoring} is undefined, and NaN, where a test fold has only one class"
+            warnings.warn(message, FitWarning, stacklevel=3)
         return scores
 
 
@@ -182,14 +186,14 @@ def permutation_test_score(
     """
     if not isinstance(n_permutations, int | np.integer) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}")
-    study = _Study(key, X, y, config, cv, groups, scoring)
-    seeds = np.asarray(study.batch.problem.seed)
-    within = np.zeros(len(study.y), int) if study.groups is None else study.groups
-    shuffles = Permutations(study.y, within, seeds.reshape(-1, seeds.shape[-1])[0].tolist())
-    stratified = any(
-        not np.array_equal(Folds.of(study.splitter, labels, study.groups).test, study.folds.test)
-        for labels in shuffles.labels(1, 4)
-    )
+    with warnings.catch_warnings():  # here groups have a use even if the splitter has none for them
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        study = _Study(key, X, y, config, cv, groups, scoring)
+        seeds = np.asarray(study.batch.problem.seed)
+        within = np.zeros(len(study.y), int) if study.groups is None else study.groups
+        shuffles = Permutations(study.y, within, seeds.reshape(-1, seeds.shape[-1])[0].tolist())
+        trials = [Folds.of(study.splitter, y, study.groups) for y in shuffles.labels(1, 4)]
+    stratified = any(not np.array_equal(folds.test, study.folds.test) for folds in trials)
 
     def permuted(repeat: np.ndarray, folds: Folds) -> tuple[Folds, np.ndarray]:
         labels, which = shuffles.labels(repeat.min(), repeat.max() + 1), repeat - repeat.min()

@@ -51,7 +51,8 @@ def _predictions(fit: Fit, X: Array) -> tuple[Array, Array]:
 def _accuracy(fit: Fit, X: Array, y: Array, weight: Array | None) -> Array:
     scores = _scores(fit, X)
     hits = (_labels(fit, scores) == y).astype(scores.dtype)
-    hits = jnp.where(jnp.isnan(scores) | jnp.isnan(y), jnp.nan, hits)
+    known = (y == fit.classes[..., :1]) | (y == fit.classes[..., 1:])
+    hits = jnp.where(known & ~jnp.isnan(scores), hits, jnp.nan)
     if weight is None:
         return hits.mean(-1)
     weight = jnp.where(weight >= 0, weight, jnp.nan)
@@ -115,7 +116,8 @@ def predict(fit: Fit, X: Any) -> Array:
 def accuracy(fit: Fit, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
     """The weighted share of rows predicted right, for each fit.
 
-    It is NaN if the fit failed, if a row that counts is not finite, or if a weight is negative.
+    It is NaN if the fit failed, if a weight is negative, or if a row that counts is not finite or
+    has a label that is not one of ``fit.classes``.
     """
     X, y, weight = inputs.as_data(X, y, sample_weight)
     X = _checked(fit, X, y, weight)

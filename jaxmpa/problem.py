@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxmpa import inputs
 from jaxmpa.boundaries import Boundary
-from jaxmpa.config import Config, is_valid
+from jaxmpa.config import Config, altered, is_valid
 from jaxmpa.engines import xla
 from jaxmpa.engines.epoch import Progress, Tables, Task, Terms, begin
 from jaxmpa.result import Fit
@@ -127,6 +127,8 @@ def prepare(problem: Problem, schedule: Array | None) -> State:
     status = jnp.where(status == 0, refused, status)
 
     start = config.algorithm.start(seed, rows, initial, config)
+    if start.bisector is not None:  # a margin wider than a class would push the plane out of it
+        config = altered(config, margin=config.margin * start.bisector.evenness)
     by_row = start.rows._replace(x=start.rows.x.T)
     task = Task(Tables(by_row, start.pool, schedule), Terms(config, n_rows, max_epochs))
     progress = begin(start.model, start.toll, task, wanted=status == 0)

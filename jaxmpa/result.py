@@ -94,8 +94,14 @@ class Fit(_HasBoundary):
         then = jax.tree.map(lambda leaf: leaf[index], self.history.boundary)
         return dataclasses.replace(self, boundary=then, history=None)
 
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True  # or one fit, which has no length, could not stand in an `if`
+
     def __iter__(self) -> Iterator[Fit]:
-        return map(self.__getitem__, range(len(self.status)))
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Fit:
         index = index if isinstance(index, tuple) else (index,)

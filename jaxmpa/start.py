@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmpa import draws
-from jaxmpa.frame import typical
-from jaxmpa.geometry import Plane, dot, unit
+from jaxmpa.geometry import TINY, Plane, dot, unit
+from jaxmpa.outliers import typical
 from jaxmpa.rows import Rows
 
 POOL_SIZE = 64
@@ -17,14 +17,17 @@ _COINCIDENT = 1e-5  # of a typical row's distance from the centre
 
 
 class Bisector(NamedTuple):
-    """A starting plane, the distance between the class centres, and the label of the majority.
+    """A starting plane, and what it says of the classes.
 
-    ``separation`` is 0 if the centres coincide; the plane then has an arbitrary direction.
+    ``separation`` is the distance between their centres: 0 if those coincide, and the plane then
+    has an arbitrary direction. ``odds`` is the log ratio of their sizes. ``evenness``, at most 1,
+    is the narrower one's spread across the plane over their pooled spread.
     """
 
     plane: Plane
     separation: Array
-    majority: Array
+    odds: Array
+    evenness: Array | float = 1.0
 
 
 def class_medians(rows: Rows) -> Array:
@@ -40,18 +43,24 @@ def bisector(rows: Rows, kind: str) -> Bisector:
     """
     low, high = class_medians(rows) if kind == "medians" else rows.means
     separation = jnp.sqrt(dot(high - low, high - low))
-    apart = separation > _COINCIDENT * typical(jnp.abs(rows.x[:, :3])).max()
+    apart = separation > _COINCIDENT * typical(rows._replace(x=jnp.abs(rows.x))).max()
     normal = jnp.where(apart, unit(high - low), unit(jnp.ones_like(low)))
     threshold = dot(normal, low + high) / 2
-    n_low, n_high = rows.membership.sum(1)
-    majority = jnp.where(n_high > n_low, 1, -1).astype(normal.dtype)
-    if kind == "prior":
-        along = dot(rows.x.T, normal)
-        uneven = apart & (jnp.square(n_high - n_low) >= 4 * (n_high + n_low))
-        threshold -= jnp.where(uneven, jnp.log(n_high / n_low) / separation, 0)
-        threshold = jnp.where(apart, threshold, -majority * jnp.inf)
-        threshold = jnp.clip(threshold, along.min() - 1e-3, along.max() + 1e-3)
-    return Bisector(Plane(normal, -threshold), jnp.where(apart, separation, 0), majority)
+    n_low, n_high = sizes = rows.membership.sum(1)
+    odds, separation = jnp.log(n_high / n_low), jnp.where(apart, separation, 0)
+    if kind != "prior":
+        return Bisector(Plane(normal, -threshold), separation, odds)
+
+    along = dot(rows.x.T, normal)
+    first, last = along.min() - 1e-3, along.max() + 1e-3
+    uneven = jnp.square(n_high - n_low) >= 4 * (n_high + n_low)
+    shifted = jnp.clip(threshold - jnp.where(uneven, odds / separation, 0), first, last)
+    past_all_rows = jnp.where(odds > 0, first, last) - 1e-3 * odds
+    centres = jnp.stack([dot(normal, low), dot(normal, high)])
+    squares = dot(rows.membership, jnp.square(along - centres[:, None]))
+    evenness = jnp.sqrt((squares / sizes).min() / (squares.sum() / sizes.sum() + TINY))
+    plane = Plane(normal, -jnp.where(apart, shifted, past_all_rows))
+    return Bisector(plane, separation, odds, evenness)
 
 
 def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:

@@ -29,7 +29,7 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.OK: "the fit succeeded",
     Status.NOT_FINITE: "X or y contains NaN or infinity (or a value too large for the dtype); "
-    "impute those rows or give them weight 0",
+    "impute or drop those rows",
     Status.ONE_CLASS: "y holds only one class among the rows that count; two are needed",
     Status.TOO_MANY_CLASSES: "y holds more than two classes; MPAClassifier takes any number of "
     "labels",

@@ -61,6 +61,14 @@ def test_pickles_hold_no_device_arrays(make):
     assert (pickle.loads(pickle.dumps(model)).predict(X) == model.predict(X)).all()
 
 
+@pytest.mark.parametrize(
+    "setting", [{"class_weight": {0: -1, 1: -1}}, {"alpha": [1, 2]}, {"rule": "x"}]
+)
+def test_bad_settings_are_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        MPAClassifier(**setting).fit(*blobs())
+
+
 def test_meta_estimators():
     X, y = blobs(120, gap=3.0)
     pipeline = make_pipeline(StandardScaler(), MPAClassifier())

@@ -96,6 +96,7 @@ def test_label_spellings(make, labels):
         ((X, Y, Y), "one class"),
         ((X * 1e-60, Y), "float32"),
         ((X * 1e60, Y), "too large"),
+        ((np.ma.masked_greater(X, 3), Y), "NaN"),
         ((X, Y[:-1]), r"400.*399"),
         ((scipy.sparse.csr_array(X), Y), "sparse"),
         ((pd.DataFrame(X).assign(town="Oslo").rename(columns=str), Y), "string"),
@@ -114,6 +115,7 @@ def test_labels_that_the_functional_interface_cannot_hold(make):
         (np.arange(400) % 3, "more than two"),
         (Y.astype(str), "text"),
         (Y << 40, "32"),
+        (Y + 20240101.0, "32"),
     ]:
         with pytest.raises(ValueError, match=cause):
             make().fit(X, y)
@@ -177,8 +179,9 @@ def test_units_do_not_matter(make, distort):
 
 def test_timestamps_in_32_bit_mode(make):
     if make in (Functional, Batched):
-        with pytest.raises(ValueError, match="float32"):
-            make().fit(X + 1e9, Y)
+        for rows in (X + 1e9, changed(X + 1e9, 0, 0)):
+            with pytest.raises(ValueError, match="float32"):
+                make().fit(rows, Y)
     else:
         model = make().fit(X + 1e9, Y)
         assert abs(model.score(TEST[0] + 1e9, TEST[1]) - make().fit(X, Y).score(*TEST)) < 0.005
@@ -189,6 +192,35 @@ def test_timestamps_in_32_bit_mode(make):
 def test_gross_outliers(make, rows, factor):
     model = make().fit(changed(X, rows, X[rows] * factor), Y)
     assert model.score(*TEST) > make().fit(X, Y).score(*TEST) - 0.01
+
+
+@pytest.mark.parametrize("junk", [[0, -1], slice(0, 400, 20)])
+def test_sentinel_values(make, junk):
+    model = make().fit(changed(X, (junk, 0), 1e12), Y)
+    assert model.score(*TEST) > make().fit(X, Y).score(*TEST) - 0.01
+
+
+def test_an_outlier_among_sparse_columns_or_few_rows(make, rng):
+    kinds = rng.integers(0, 40, 400)
+    hot, y = np.eye(40)[kinds], kinds % 2
+    assert make().fit(changed(hot, 300, 1e6), y).score(hot, y) == 1
+    few, y = blobs(8, 4, gap=8.0)
+    assert make().fit(changed(few, -1, few[-1] * 1e6), y).score(*blobs(400, 4, gap=8.0)) > 0.97
+
+
+def test_huge_values_that_mark_a_class_are_not_junk(make):
+    y = (np.arange(400) % 10 == 0).astype(int)
+    assert make().fit(X + 1e5 * y[:, None], y).score(TEST[0] + 1e5 * TEST[1][:, None], TEST[1]) == 1
+
+
+def test_a_compact_class_beside_a_long_tail(make, rng):
+    incomes = np.exp(2 * rng.normal(size=(400, 1)))
+    assert make().fit(incomes, incomes[:, 0] > 1).score(incomes, incomes[:, 0] > 1) > 0.95
+
+
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+def test_the_majority_of_several_classes_on_constant_columns(make):
+    assert make().fit(np.ones((40, 4)), [0] * 10 + [1] * 16 + [2] * 14).predict(X[:1]) == 1
 
 
 def test_rows_sorted_by_label(make):
@@ -235,6 +267,10 @@ def test_bad_rows_at_prediction(make):
     for rows, cause in [(X[:, :3], "features"), (X[0], "shape|2D"), (changed(X, 3, np.nan), "NaN")]:
         with pytest.raises(ValueError, match=cause):
             model.predict(rows)
+
+
+def test_accuracy_on_labels_that_the_fit_does_not_know():
+    assert np.isnan(jaxmpa.accuracy(jaxmpa.fit(KEY, X, Y), X, 2 * Y - 1))
 
 
 def test_a_failed_fit_gives_no_plausible_number():

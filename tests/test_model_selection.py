@@ -80,6 +80,10 @@ def test_failed_folds():
     assert np.isnan(result.pvalue).tolist() == [False, True]
     with pytest.raises(ValueError, match="two classes, not 3"):
         jaxmpa.cross_val_score(KEY, X, np.arange(60) % 3)
+    with pytest.warns(jaxmpa.FitWarning, match="roc_auc is undefined"):
+        jaxmpa.cross_val_score(KEY, X, np.sort(y), cv=KFold(5), scoring="roc_auc")
+    with pytest.warns(UserWarning, match="groups parameter is ignored"):
+        jaxmpa.cross_val_score(KEY, X, y, groups=GROUPS[:60])
     with pytest.raises(ValueError, match="scoring"):
         jaxmpa.cross_val_score(KEY, X, y, scoring="f1")
 

@@ -41,15 +41,17 @@ class CurveRule(Rule[Model]):
         if config.frame == "whitened":
             white, white_rows = frames.whitened(frame._replace(forward=None), rows)
             assert white.forward is not None
-            normal, offset = bisector(white_rows, config.start).plane
+            start = bisector(white_rows, config.start)
+            normal, offset = start.plane
             normal = matmul(white.forward, normal)
             length = jnp.sqrt(dot(normal, normal) + TINY)
             plane = Plane(normal / length, offset / length)
         else:
-            plane = bisector(rows, config.start).plane
+            start = bisector(rows, config.start)
+            plane = start.plane
         errors = rows.weigh(rows.sign * (dot(rows.x.T, plane.normal) + plane.offset) <= 0).sum()
         toll = _TOLL * jnp.sqrt(errors.astype(rows.x.dtype))
-        return Start(frame, rows, self.lay_out(plane, rows, config.n_points), toll=toll)
+        return Start(frame, rows, self.lay_out(plane, rows, config.n_points), start, toll=toll)
 
 
 def step_length(mistake: Mistake, config: Config) -> Array:
