@@ -1,5 +1,6 @@
 """Timing, memory, tables and data for the benchmarks."""
 
+import multiprocessing
 import os
 import platform
 import statistics
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +59,12 @@ def peak_memory(function: Callable[[], Any]) -> tuple[float, Any]:
     finally:
         finished.set()
     return (max(*samples, process.memory_info().rss) - samples[0]) / 1e6, result
+
+
+def in_own_process(function: Callable[..., Any], *args: Any) -> Any:
+    """Call ``function`` in a new process, with cold caches and no freed memory to reuse."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def machine() -> str:

@@ -1,12 +1,22 @@
 """Many fits from one call: a permutation test, a million problems, seeds, and decoding."""
 
 import argparse
-from collections.abc import Callable
-from typing import Any
+import functools
+import time
 
 import jax
 import numpy as np
-from harness import duration, gaussians, keys, machine, measure, peak_memory, say, table
+from harness import (
+    duration,
+    gaussians,
+    in_own_process,
+    keys,
+    machine,
+    measure,
+    peak_memory,
+    say,
+    table,
+)
 from joblib import cpu_count
 from sklearn import model_selection
 from sklearn.svm import LinearSVC
@@ -15,6 +25,7 @@ import jaxmpa
 from jaxmpa import Config
 
 KEY = jax.random.key(0)
+SETTINGS = {"default": Config(), "shared": Config(rule="shared"), "paper": Config.paper()}
 
 
 def permutations(count: int) -> None:
@@ -39,55 +50,36 @@ def permutations(count: int) -> None:
     table(f"{count} permutations × 5 folds on 200 × 20", header, rows)
 
 
-def _row(name: str, call: Callable[[], Any], score: Callable[[Any], Any]) -> list[str]:
-    say(name)
+def job(kind: str, count: int, n: int, d: int, settings: str) -> list[str]:
+    """Time and memory. The memory is that of the first call, compilation and output included."""
+    X, y = gaussians(1, 1 if kind == "seeds" else count, n, d, 4 if d == 2 else 2, np.float32)
+    config, batch = SETTINGS[settings], keys(count)
+    if folded := kind.endswith("folds"):  # these datasets must share their labels
+        X = np.take_along_axis(X, np.argsort(y, axis=1)[..., None], 1)
+        call = functools.partial(jaxmpa.cross_val_score, KEY, X, np.sort(y[0]), config)
+    else:
+        call = functools.partial(jaxmpa.fit_batch, batch, X, y, config)
     memory, result = peak_memory(call)
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(result)) / 1e6
-    warm = measure(call, repeats=1).warm
-    return [
-        name,
-        duration(warm),
-        f"{memory:.0f} MB",
-        f"{size:.0f} MB",
-        f"{score(result).mean():.3f}",
-    ]
+    score = result if folded else jaxmpa.accuracy(result[:100], X[:100], y[:100])
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    figures = duration(time.perf_counter() - start), f"{memory:.0f} MB", f"{size:.0f} MB"
+    return [f"{count:,} {kind}, {n:,} × {d}, {settings}", *figures, f"{score.mean():.3f}"]
 
 
 def scale(shrink: int) -> None:
-    """Time and memory. The memory is that of the first call, compilation and output included."""
+    """Large jobs, each in a process of its own."""
+    jobs = [
+        *(("problems", 10**k, 80, 2, name) for name in ("default", "paper") for k in (5, 6)),
+        ("seeds", 10_000, 5000, 20, "default"),
+        *(("times × 5 folds", 200, 200, 64, name) for name in ("default", "shared")),
+        *(("searchlights × 5 folds", 30_000, 100, 27, name) for name in ("default", "shared")),
+    ]
     rows = []
-
-    def fits(name: str, count: int, X: np.ndarray, y: np.ndarray, config: Config) -> None:
-        batch, sample = keys(count), np.s_[:100] if X.ndim == 3 else np.s_[:]
-        rows.append(
-            _row(
-                f"{count:,} {name}",
-                lambda: jaxmpa.fit_batch(batch, X, y, config),
-                lambda result: jaxmpa.accuracy(result[:100], X[sample], y[sample]),
-            )
-        )
-
-    X, y = gaussians(1, 1_000_000 // shrink, 80, 2, 4.0, np.float32)
-    for name, config in (("Config()", Config()), ("Config.paper()", Config.paper())):
-        for count in (len(X), len(X) // 10):
-            fits(f"problems of 80 × 2, {name}", count, X[:count], y[:count], config)
-    (X,), (y,) = gaussians(2, 1, 5000, 20, 3.0)
-    fits("seeds on 5,000 × 20", 10_000 // shrink, X, y, Config())
-
-    for name, count, n, d in (("times", 200, 200, 64), ("searchlights", 30_000, 100, 27)):
-        y = np.arange(n) % 2
-        X = gaussians(3, max(count // shrink, 1), n, d, 0.0, np.float32)[0]
-        X += (y / np.sqrt(d) * 2).astype(np.float32)[:, None]
-        for rule in ("paper", "shared"):
-            rows.append(
-                _row(
-                    f"{len(X):,} {name} of {n} × {d}, 5 folds, {rule} rule",
-                    lambda X=X, y=y, rule=rule: jaxmpa.cross_val_score(
-                        KEY, X, y, Config(rule=rule)
-                    ),
-                    np.asarray,
-                )
-            )
+    for kind, count, *rest in jobs:
+        say(f"{count:,} {kind}")
+        rows.append(in_own_process(job, kind, max(count // shrink, 1), *rest))
     table("Scale", ["", "warm", "peak above the inputs", "of which output", "accuracy"], rows)
 
 

@@ -7,20 +7,28 @@ memory is its own. scikit-learn-intelex and Snap ML join the peers if they are i
 import argparse
 import functools
 import importlib.util
-import multiprocessing
 import secrets
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import baselines
 import jax
 import numba_mpa
 import numpy as np
-from harness import duration, gaussians, keys, machine, measure, peak_memory, say, table
+from harness import (
+    duration,
+    gaussians,
+    in_own_process,
+    keys,
+    machine,
+    measure,
+    peak_memory,
+    say,
+    table,
+)
 from sklearn.linear_model import Perceptron, SGDClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
@@ -247,14 +255,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     args = parser.parse_args()
     print(f"{machine()}; seed {args.seed}")
-    results, spawn = [], multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for cell in QUICK if args.quick else FULL:
-            if args.only in str(cell):
-                say(str(cell))
-                results.append(
-                    pool.submit(run, cell, args.seed, 0.1 if args.quick else 0.7).result()
-                )
+    results = []
+    for cell in QUICK if args.quick else FULL:
+        if args.only in str(cell):
+            say(str(cell))
+            results.append(in_own_process(run, cell, args.seed, 0.1 if args.quick else 0.7))
     header = ["problems × rows × features", "warm", "compile", "peak MB", "accuracy"]
     header += ["our speed against the fastest peer (its accuracy)", "against the others"]
     table("The matrix", header, [row for _, row in sorted(results)])

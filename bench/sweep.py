@@ -23,6 +23,8 @@ PAPER = {
     "MPA": (0.9762, 0.9760),
     "Perceptron": (0.9581, 0.9538),
 }
+PLAIN = jax.jit(jax.vmap(jax.vmap(jaxmpa.fit, (0, 0, 0, None)), (0, None, None, None)))
+"""``fit`` over the datasets, and over the seeds."""
 
 
 def scores(data: Split, config: Config, seeds: int) -> np.ndarray:
@@ -42,11 +44,9 @@ def peer_scores(data: Split, model: Any) -> np.ndarray:
 def time_ours(data: Split, config: Config, args: argparse.Namespace) -> dict[str, dict[str, float]]:
     """``fit_batch``, and the plain ``jit(vmap(fit))`` that a user might write."""
     batch = keys(args.seeds, len(data.X_train))
-    over_datasets = jax.vmap(jaxmpa.fit, (0, 0, 0, None))
-    plain = jax.jit(jax.vmap(over_datasets, (0, None, None, None)))
     calls = {
         "fit_batch": lambda: jaxmpa.fit_batch(batch, *data[:2], config, engine=args.engine),
-        "jit(vmap(fit))": lambda: plain(batch, *data[:2], config),
+        "jit(vmap(fit))": lambda: PLAIN(batch, *data[:2], config),
     }
     results = {}
     for name, call in calls.items():
@@ -93,7 +93,7 @@ def arguments() -> argparse.Namespace:
     add("--max-epochs", type=int)
     add("--alpha", type=float)
     add("--engine", choices=ENGINES, default="auto")
-    add("--repeats", type=int, default=100, help="warm calls of jaxmpa to time")
+    add("--repeats", type=int, help="warm calls of jaxmpa to time; 200 with one seed")
     add("--no-peers", action="store_true", help="time only jaxmpa")
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--distributed", action="store_true", help="join the processes of a Slurm or MPI job")
@@ -101,8 +101,9 @@ def arguments() -> argparse.Namespace:
     add("--processes", type=int)
     add("--process-id", type=int)
     args = parser.parse_args()
-    if min(args.seeds, args.repeats, args.layouts - 1) < 1:
-        parser.error("--seeds and --repeats must be at least 1, and --layouts at least 2")
+    if args.seeds < 1 or args.layouts < 2:
+        parser.error("--seeds must be at least 1, and --layouts at least 2")
+    args.repeats = args.repeats or max(200 // args.seeds, 3)
     return args
 
 

@@ -46,8 +46,8 @@ def pick(array: Any, rank: int, shape: tuple[int, ...], flat: Indices, *more: An
     ``rank`` is the number of the array's axes that belong to one problem.
     """
     lead = array.shape[: array.ndim - rank]
-    if isinstance(flat, range) and lead == shape and len(shape) == 1:
-        return array[flat.start : flat.stop]
+    if isinstance(flat, range) and max(lead, default=0) == math.prod(shape):  # a plain slice
+        return array.reshape(-1, *array.shape[len(lead) :])[flat.start : flat.stop]
     if not lead and not more and isinstance(array, np.ndarray):
         return array[None].repeat(len(flat), 0)
     flat = np.asarray(flat)
