@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -35,8 +36,11 @@ def dot(a: Array, b: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """``a @ b`` in full precision, which a GPU gives only when asked."""
-    if a.ndim == b.ndim == 2 and sorted((*a.shape, b.shape[1]))[1] <= 4:
-        return dot(a[:, None], b.T)  # thin products fuse with their neighbours this way
+    if a.ndim == b.ndim == 2 and len(a) <= 4:  # thin products are faster written out
+        if len(b) <= 4:
+            return functools.reduce(jnp.add, map(jnp.outer, a.T, b))
+        if b.shape[1] <= 4:
+            return dot(a[:, None], b.T)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
