@@ -294,7 +294,8 @@ class CurvedMPAClassifier(_MovingPoints):
         self._fits, self._origin = fits, origin
 
     def _scores(self, X: np.ndarray) -> np.ndarray:
-        data = _relative(X, self._origin, _bucket(len(X)))
+        # Whole vectors only: a scalar tail would round a row by where it stands.
+        data = _relative(X, self._origin, math.ceil(_bucket(len(X)) / 128) * 128)
         scores = np.asarray(prediction.decision_function(self._fits, data), float)[:, : len(X)]
         if np.isnan(scores).any():
             raise ValueError("X holds values too large to score")
