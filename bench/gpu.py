@@ -13,8 +13,9 @@ import numpy as np
 from harness import duration, gaussians, keys, machine, measure, say, table
 
 import jaxmpa
-from jaxmpa import Config, engines
-from jaxmpa.engines import lanes
+from jaxmpa import Config
+from jaxmpa import _engines as engines
+from jaxmpa._engines import lanes
 
 MAX_INPUT_BYTES = 6e9
 CELL_SECONDS = 5.0  # a contender expected to take longer sits out the larger batches

@@ -14,8 +14,8 @@ from sklearn.svm import SVC
 
 import jaxmpa
 from jaxmpa import Config
+from jaxmpa._engines import ENGINES
 from jaxmpa.datasets import Split
-from jaxmpa.engines import ENGINES
 
 PAPER = {
     "KNN": (0.9834, 0.9705),

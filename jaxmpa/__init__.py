@@ -4,17 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxmpa import datasets, perceptron
-from jaxmpa.batch import fit_batch
+from jaxmpa._batch.batch import fit_batch
+from jaxmpa._fit.problem import State
+from jaxmpa._fit.training import fit, init, train_epoch
 from jaxmpa.config import Config
 from jaxmpa.geometry import Plane, displacement, hyperplane
 from jaxmpa.model_selection import cross_val_score, permutation_test_score
 from jaxmpa.prediction import accuracy, decision_function, predict
-from jaxmpa.problem import State
 from jaxmpa.result import Fit, History
 from jaxmpa.rules.paper import move_point
 from jaxmpa.status import FitWarning, Status
 from jaxmpa.storage import load, save
-from jaxmpa.training import fit, init, train_epoch
 
 if TYPE_CHECKING:
     from jaxmpa import plot as plot

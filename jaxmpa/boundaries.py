@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import GetAttrKey
 
-from jaxmpa.arrays import dot, unit
-from jaxmpa.frame import Frame
+from jaxmpa._backend.arrays import dot, unit
+from jaxmpa._prepare.frame import Frame
+from jaxmpa._prepare.start import Bisector
 from jaxmpa.geometry import Plane, displacement
-from jaxmpa.start import Bisector
 
 KINDS: dict[str, type[Boundary]] = {}
 """Every boundary type, by the name under which it is saved."""

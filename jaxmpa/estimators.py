@@ -14,10 +14,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jaxmpa import batch, inputs, padding, prediction, training
+from jaxmpa import prediction
+from jaxmpa._backend.devices import preferring_cpu
+from jaxmpa._batch import batch
+from jaxmpa._fit import inputs, padding, training
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
-from jaxmpa.devices import preferring_cpu
 from jaxmpa.result import Fit
 from jaxmpa.status import Status, raise_on_failure
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmpa.arrays import TINY, dot, least, matmul, put, take, unit
+from jaxmpa._backend.arrays import TINY, dot, least, matmul, put, take, unit
 
 _FAR = 1e9
 

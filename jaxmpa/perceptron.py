@@ -8,7 +8,8 @@ from typing import Any, Unpack
 
 from jax import Array
 
-from jaxmpa import batch, training
+from jaxmpa._batch import batch
+from jaxmpa._fit import training
 from jaxmpa.config import Config
 from jaxmpa.result import Fit
 

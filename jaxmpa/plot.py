@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmpa import inputs
+from jaxmpa._fit import inputs
 from jaxmpa.prediction import decision_function
 from jaxmpa.result import Fit, History
 from jaxmpa.status import raise_on_failure

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa import inputs, xla
+from jaxmpa._backend import xla
+from jaxmpa._engines import with_leading_axes
+from jaxmpa._fit import inputs
 from jaxmpa.boundaries import Boundary
-from jaxmpa.engines import with_leading_axes
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
 

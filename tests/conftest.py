@@ -19,8 +19,8 @@ def sweep():
 @pytest.fixture
 def traces(monkeypatch):
     """A list that grows by one whenever a fit is traced for compilation."""
-    seen, arrange = [], jaxmpa.problem.arrange
-    monkeypatch.setattr(jaxmpa.problem, "arrange", lambda *a: seen.append(1) or arrange(*a))
+    seen, arrange = [], jaxmpa._fit.problem.arrange
+    monkeypatch.setattr(jaxmpa._fit.problem, "arrange", lambda *a: seen.append(1) or arrange(*a))
     return seen
 
 

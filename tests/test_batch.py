@@ -8,7 +8,8 @@ import pytest
 from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
-from jaxmpa import Config, Status, chunks, planning
+from jaxmpa import Config, Status
+from jaxmpa._batch import chunks, planning
 
 SHORT = Config.paper(learning_rate=0.05, max_epochs=3)
 
@@ -49,7 +50,7 @@ def test_many_cores_take_only_the_work_worth_their_launch(monkeypatch):
     monkeypatch.setattr(planning, "_cores", lambda: 64)
     cpu = jax.devices("cpu")[:1]
     light, heavy = (planning.Cost(bytes=1e4, seconds=seconds) for seconds in (4e-5, 1e-2))
-    assert planning.plan(512, light, cpu, None, None).chunk >= jaxmpa.engines.lanes.CPU_LANES
+    assert planning.plan(512, light, cpu, None, None).chunk >= jaxmpa._engines.lanes.CPU_LANES
     assert planning.plan(512, heavy, cpu, None, None).chunk == 512 // 64
 
 

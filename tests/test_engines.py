@@ -10,8 +10,10 @@ import pytest
 from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
-from jaxmpa import Config, solving, training, xla
-from jaxmpa.engines import lanes, scalars, vectors
+from jaxmpa import Config
+from jaxmpa._backend import xla
+from jaxmpa._engines import lanes, scalars, vectors
+from jaxmpa._fit import program, training
 
 CASES = {
     "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
@@ -107,9 +109,11 @@ def test_a_schedule_multiplies_the_rate():
 def test_a_small_batch_compiles_to_three_kernels(engine, d):
     """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
     X, y = blobs(100, d, batch=(4,))
-    batch = jaxmpa.batch.Batch.of(training.as_problem(keys(4), X, y, None, None, Config()), 100)
-    solve = jax.jit(functools.partial(solving.solve_batch, engine=engine, platform="cpu"))
-    lowered = solve.lower(jaxmpa.problem.narrow(batch.load(range(4))), batch.schedule)
+    batch = jaxmpa._batch.batch.Batch.of(
+        training.as_problem(keys(4), X, y, None, None, Config()), 100
+    )
+    solve = jax.jit(functools.partial(program.solve_batch, engine=engine, platform="cpu"))
+    lowered = solve.lower(jaxmpa._fit.problem.narrow(batch.load(range(4))), batch.schedule)
     entry = lowered.compile().as_text().partition("\nENTRY")[2]
     assert len(re.findall(r' call\(.*xla_cpu_small_call="true"', entry)) == 3
     assert " while(" not in entry
@@ -126,8 +130,12 @@ def test_untested_xla_versions_get_the_same_results(monkeypatch, engine):
 def test_entry_by_entry_form_equals_vmap(rng):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row = jaxmpa.arrays.take(A, k)
-        return jaxmpa.arrays.put(A, k, jnp.where(v > 0, A @ v, v @ A)), row[1:].sum(), jnp.ones(2)
+        row = jaxmpa._backend.arrays.take(A, k)
+        return (
+            jaxmpa._backend.arrays.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
+            row[1:].sum(),
+            jnp.ones(2),
+        )
 
     A, v = jnp.asarray(rng.normal(size=(3, 3, 9))), jnp.asarray(rng.normal(size=(3, 9)))
     result = scalars.join(scalars.call(function, *scalars.split((A, v))))
@@ -140,8 +148,8 @@ def test_entry_by_entry_form_equals_vmap(rng):
 def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row, sums = jaxmpa.arrays.take(A, k), jaxmpa.arrays.dot(A, v)
-        B = jaxmpa.arrays.put(jnp.where(A > 0, A, sums[:, None] * row), k, v / v.sum())
+        row, sums = jaxmpa._backend.arrays.take(A, k), jaxmpa._backend.arrays.dot(A, v)
+        B = jaxmpa._backend.arrays.put(jnp.where(A > 0, A, sums[:, None] * row), k, v / v.sum())
         return B, B.max(0), B.T @ sums  # the last two have no form of their own
 
     def by_columns(*args):
@@ -153,7 +161,9 @@ def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
 
 def test_kernel_forms_match_numpy(x64, rng):
     def function(masks, A, B):
-        return jax.lax.map(jaxmpa.draws.ranked, masks), *map(jaxmpa.arrays.matmul, (A, B), (B, A))
+        return jax.lax.map(jaxmpa._backend.draws.ranked, masks), *map(
+            jaxmpa._backend.arrays.matmul, (A, B), (B, A)
+        )
 
     masks = rng.random((5, 30)) < np.linspace(0, 1, 5)[:, None]
     A, B = rng.normal(size=(6, 40)), rng.normal(size=(40, 6))

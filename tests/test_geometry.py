@@ -6,7 +6,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxmpa
-from jaxmpa import draws, linalg
+from jaxmpa._backend import draws, linalg
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 7])

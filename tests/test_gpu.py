@@ -10,10 +10,11 @@ from common import KEY, assert_same, blobs, keys
 from jax.sharding import AbstractDevice, AbstractMesh, PartitionSpec, use_abstract_mesh
 
 import jaxmpa
-from jaxmpa import Config, model_selection, training
-from jaxmpa.batch import Batch
-from jaxmpa.problem import narrow
-from jaxmpa.solving import solve_batch
+from jaxmpa import Config, model_selection
+from jaxmpa._batch.batch import Batch
+from jaxmpa._fit import training
+from jaxmpa._fit.problem import narrow
+from jaxmpa._fit.program import solve_batch
 
 H100 = AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA H100", None, "gpu"))
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
@@ -84,10 +85,12 @@ def test_every_public_function_lowers(monkeypatch, backend):
 
     assert "stablehlo.while" in lowered(jax.vmap(everything), keys(80), X, y)
     problems, schedule = batch_of(Config(), 6)
-    chunk = model_selection._Chunk(problems, problems.X, problems.y == 1, problems.y == 0)
+    chunk = model_selection.validation._Chunk(
+        problems, problems.X, problems.y == 1, problems.y == 0
+    )
     given = {"scoring": "roc_auc", "engine": "auto", "platform": "gpu"}
     assert "sort" in lowered(
-        functools.partial(model_selection._fit_and_score, **given), chunk, schedule
+        functools.partial(model_selection.validation._fit_and_score, **given), chunk, schedule
     )
 
 
@@ -95,9 +98,9 @@ def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
     """Its program and its chunking, with a CPU device standing in."""
     X, y = blobs(30, 3, batch=(50,))
     expected = jaxmpa.fit_batch(keys(50), X, y, engine="seek")
-    monkeypatch.setattr(jaxmpa.engines.lanes, "_GPU_LANES", 4)
-    monkeypatch.setattr(jaxmpa.planning.Plan, "platform", "gpu")
-    monkeypatch.setattr(jaxmpa.batch, "_on_host_if_cpu", lambda device, leaf: leaf)
+    monkeypatch.setattr(jaxmpa._engines.lanes, "_GPU_LANES", 4)
+    monkeypatch.setattr(jaxmpa._batch.planning.Plan, "platform", "gpu")
+    monkeypatch.setattr(jaxmpa._batch.batch, "_on_host_if_cpu", lambda device, leaf: leaf)
     fits = jaxmpa.fit_batch(keys(50), *jax.device_put((X, y)), chunk_size=20)
     assert_same(fits, expected, 1e-3)
 

@@ -13,7 +13,7 @@ from sklearn.model_selection import (
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa.folds import Folds, Permutations
+from jaxmpa.model_selection.folds import Folds, Permutations
 
 GROUPS = np.arange(63) % 7
 

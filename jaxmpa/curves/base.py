@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa import frame as frames
-from jaxmpa.arrays import TINY, dot, matmul
+from jaxmpa._backend.arrays import TINY, dot, matmul
+from jaxmpa._prepare import frame as frames
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import bisector
 from jaxmpa.geometry import Plane
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Mistake, Model, Rule, Start
-from jaxmpa.start import bisector
 
 if TYPE_CHECKING:
     from jaxmpa.config import Config

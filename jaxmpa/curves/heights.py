@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa.arrays import dot, matmul, put, take
+from jaxmpa._backend.arrays import dot, matmul, put, take
+from jaxmpa._prepare.rows import Rows
 from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length
 from jaxmpa.geometry import Plane, nearest
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Mistake, Start
 
 if TYPE_CHECKING:

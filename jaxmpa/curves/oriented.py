@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa.arrays import TINY, dot, matmul, put, take, unit
+from jaxmpa._backend.arrays import TINY, dot, matmul, put, take, unit
+from jaxmpa._prepare.rows import Rows
 from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length
 from jaxmpa.geometry import Plane, nearest
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Mistake, Start
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa.arrays import dot
+from jaxmpa._backend.arrays import dot
 from jaxmpa.curves.heights import HeightCurve
 
 

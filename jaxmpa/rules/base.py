@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from jax import Array
 
+from jaxmpa._prepare.frame import Frame
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import Bisector
 from jaxmpa.boundaries import Boundary
-from jaxmpa.frame import Frame
-from jaxmpa.rows import Rows
-from jaxmpa.start import Bisector
 
 if TYPE_CHECKING:
     from jaxmpa.config import Config

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa import frame as frames
-from jaxmpa.arrays import dot, matmul
+from jaxmpa._backend.arrays import dot, matmul
+from jaxmpa._prepare import frame as frames
+from jaxmpa._prepare.rows import Rows
 from jaxmpa.boundaries import Weights
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Mistake, Rule, Start
 
 if TYPE_CHECKING:

@@ -9,8 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmpa import frame as frames
-from jaxmpa.arrays import TINY, dot, take
+from jaxmpa._backend.arrays import TINY, dot, take
+from jaxmpa._backend.linalg import unbatched_on_cpu
+from jaxmpa._prepare import frame as frames
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import bisector, draw_pool
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.geometry import (
     Altitude,
@@ -22,10 +25,7 @@ from jaxmpa.geometry import (
     simplex_through,
     unparked,
 )
-from jaxmpa.linalg import unbatched_on_cpu
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Epoch, Mistake, Rule, Start
-from jaxmpa.start import bisector, draw_pool
 
 if TYPE_CHECKING:
     from jaxmpa.config import Config

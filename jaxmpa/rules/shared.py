@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from jax import Array, lax
 
-from jaxmpa import frame as frames
-from jaxmpa.arrays import dot, unit
+from jaxmpa._backend.arrays import dot, unit
+from jaxmpa._prepare import frame as frames
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import bisector
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.geometry import Plane, regular_simplex, unparked
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Epoch, Mistake, Rule, Start
-from jaxmpa.start import bisector
 
 if TYPE_CHECKING:
     from jaxmpa.config import Config

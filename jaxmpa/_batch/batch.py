@@ -10,14 +10,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmpa import engines, inputs, planning, processes, xla
+from jaxmpa import _engines as engines
+from jaxmpa._backend import xla
+from jaxmpa._backend.devices import devices_for
+from jaxmpa._batch import planning, processes
+from jaxmpa._fit import inputs
+from jaxmpa._fit.problem import Problem, check, history_size, narrow
+from jaxmpa._fit.program import solve_batch
+from jaxmpa._fit.training import DEFAULT, as_problem, leading_axes
 from jaxmpa.config import NUMERIC, Config, altered, split_schedule
-from jaxmpa.devices import devices_for
-from jaxmpa.problem import Problem, check, history_size, narrow
 from jaxmpa.result import Fit
-from jaxmpa.solving import solve_batch
 from jaxmpa.status import warn_on_failure
-from jaxmpa.training import DEFAULT, as_problem, leading_axes
 
 
 class Options(TypedDict, total=False):

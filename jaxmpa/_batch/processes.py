@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxmpa import chunks
-from jaxmpa.planning import Plan
+from jaxmpa._batch import chunks
+from jaxmpa._batch.planning import Plan
 
 
 def _check_agreement(sample: Any, size: int) -> None:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa import outliers, xla
-from jaxmpa.arrays import TINY, dot, matmul
-from jaxmpa.linalg import inverse_root, orthonormal_basis
-from jaxmpa.rows import Rows
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import TINY, dot, matmul
+from jaxmpa._backend.linalg import inverse_root, orthonormal_basis
+from jaxmpa._prepare import outliers
+from jaxmpa._prepare.rows import Rows
 
 _DEVIATION_FLOOR = 1e-3  # of a column's within-class deviation, against its overall one
 _RIDGE = 1e-4

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa.rows import Rows
+from jaxmpa._prepare.rows import Rows
 
 _JUNK = 1000  # times a column's geometric mean deviation
 _SAMPLE = 256  # rows that measure the bulk of a column

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
-from jaxmpa.arrays import take
+from jaxmpa._backend.arrays import take
 
 F = TypeVar("F", bound=Callable[..., Any])
 

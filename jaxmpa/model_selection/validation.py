@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa import xla
-from jaxmpa.batch import Batch, Indices, Options, pick
+from jaxmpa._backend import xla
+from jaxmpa._batch.batch import Batch, Indices, Options, pick
+from jaxmpa._fit.inputs import cast
+from jaxmpa._fit.problem import Narrowed, narrow
+from jaxmpa._fit.program import solve_batch
+from jaxmpa._fit.training import DEFAULT, as_problem
 from jaxmpa.config import Config
-from jaxmpa.folds import Folds, Permutations
-from jaxmpa.inputs import cast
+from jaxmpa.model_selection.folds import Folds, Permutations
+from jaxmpa.model_selection.metrics import METRICS
 from jaxmpa.prediction import score_rows
-from jaxmpa.problem import Narrowed, narrow
-from jaxmpa.scores import METRICS
-from jaxmpa.solving import solve_batch
 from jaxmpa.status import FitWarning, Status, raise_on_failure, warn_on_failure
-from jaxmpa.training import DEFAULT, as_problem
 
 
 class PermutationTest(NamedTuple):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
-from jaxmpa import xla
-from jaxmpa.draws import ranked
-from jaxmpa.engines.epoch import Driver, Progress, Task, survey, target_of, visit
-from jaxmpa.problem import State, boundary_of, conclude
+from jaxmpa._backend import xla
+from jaxmpa._backend.draws import ranked
+from jaxmpa._engines.epoch import Driver, Progress, Task, survey, target_of, visit
+from jaxmpa._fit.problem import State, boundary_of, conclude
 from jaxmpa.result import Fit, History
 
 

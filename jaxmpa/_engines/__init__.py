@@ -5,8 +5,8 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxmpa.engines import lanes, seek
-from jaxmpa.engines.epoch import Progress, Task
+from jaxmpa._engines import lanes, seek
+from jaxmpa._engines.epoch import Progress, Task
 
 ENGINES = ("auto", "seek", "lanes", "fused", "fused-interpreted")
 
@@ -20,7 +20,7 @@ def check(engine: str, device: Any) -> None:
 
 
 def _fused() -> Any:
-    from jaxmpa.engines import fused  # Pallas is slow to import
+    from jaxmpa._engines import fused  # Pallas is slow to import
 
     return fused
 

@@ -7,13 +7,15 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jaxmpa import engines, inputs, xla
+from jaxmpa import _engines as engines
+from jaxmpa._backend import xla
+from jaxmpa._backend.devices import platform_of
+from jaxmpa._engines.epoch import Driver, Progress, Task
+from jaxmpa._fit import inputs
+from jaxmpa._fit.problem import Narrowed, Problem, State, check, narrow, prepare
+from jaxmpa._fit.program import solve_one
 from jaxmpa.config import NUMERIC, Config, split_schedule
-from jaxmpa.devices import platform_of
-from jaxmpa.engines.epoch import Driver, Progress, Task
-from jaxmpa.problem import Narrowed, Problem, State, check, narrow, prepare
 from jaxmpa.result import Fit
-from jaxmpa.solving import solve_one
 from jaxmpa.status import raise_on_failure
 
 DEFAULT = Config()

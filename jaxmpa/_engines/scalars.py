@@ -21,7 +21,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr, Literal
 
-from jaxmpa import xla
+from jaxmpa._backend import xla
 
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{

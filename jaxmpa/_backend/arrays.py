@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa import xla
+from jaxmpa._backend import xla
 
 TINY = 1e-30
 """Added under a root or a quotient so that a zero vector gives zero, not NaN."""

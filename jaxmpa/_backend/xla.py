@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxmpa.devices import platform_of
+from jaxmpa._backend.devices import platform_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

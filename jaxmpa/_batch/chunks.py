@@ -15,9 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmpa.engines import with_leading_axes
-from jaxmpa.inputs import aligned
-from jaxmpa.planning import Plan
+from jaxmpa._batch.planning import Plan
+from jaxmpa._engines import with_leading_axes
+from jaxmpa._fit.inputs import aligned
 
 _AHEAD = 4  # chunks queued for each worker
 _QUIET_SECONDS = 2.0  # before a progress bar appears

@@ -10,8 +10,8 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from jaxmpa.engines import lanes, scalars
-from jaxmpa.engines.epoch import FIRST, Progress, Task, visit
+from jaxmpa._engines import lanes, scalars
+from jaxmpa._engines.epoch import FIRST, Progress, Task, visit
 
 LANES = 128
 """The threads of a warpgroup."""

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa import xla
-from jaxmpa.engines import vectors
-from jaxmpa.engines.epoch import FIRST, Driver, Progress, Task, is_mistake, learn, margin_of
+from jaxmpa._backend import xla
+from jaxmpa._engines import vectors
+from jaxmpa._engines.epoch import FIRST, Driver, Progress, Task, is_mistake, learn, margin_of
 
 
 class Seek(Driver):

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa.arrays import take
+from jaxmpa._backend.arrays import take
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import POOL_SIZE
 from jaxmpa.config import Config
-from jaxmpa.rows import Rows
 from jaxmpa.rules.base import Epoch, Mistake
-from jaxmpa.start import POOL_SIZE
 
 T = TypeVar("T")
 FIRST = np.uint32(0)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa import xla
-from jaxmpa.arrays import put, take
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import put, take
 
 _ROUNDS = 8
 _SHUFFLE, _MEMBERS = 0, 1 << 16  # the first counter of each stream

@@ -10,9 +10,10 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.sharding import PartitionSpec
 
-from jaxmpa import engines, linalg, xla
-from jaxmpa.history import train_with_history
-from jaxmpa.problem import Narrowed, conclude, prepare
+from jaxmpa import _engines as engines
+from jaxmpa._backend import linalg, xla
+from jaxmpa._fit.history import train_with_history
+from jaxmpa._fit.problem import Narrowed, conclude, prepare
 from jaxmpa.result import Fit
 
 _KERNEL_NUMBERS = 1 << 17  # a larger problem is better off with library products on every core

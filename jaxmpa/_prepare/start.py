@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa import draws
-from jaxmpa.arrays import TINY, dot, unit
+from jaxmpa._backend import draws
+from jaxmpa._backend.arrays import TINY, dot, unit
+from jaxmpa._prepare.outliers import typical
+from jaxmpa._prepare.rows import Rows
 from jaxmpa.geometry import Plane
-from jaxmpa.outliers import typical
-from jaxmpa.rows import Rows
 
 POOL_SIZE = 64
 """Members drawn per class. Row i of epoch e takes slot (i + e) mod 64, the same in every lane."""

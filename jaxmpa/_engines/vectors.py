@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from jaxmpa import xla
-from jaxmpa.engines.scalars import ELEMENTWISE
+from jaxmpa._backend import xla
+from jaxmpa._engines.scalars import ELEMENTWISE
 
 _WIDTH = 16  # the numbers in a SIMD vector
 _GROUP = 16  # columns added in one go: many more would take a loop, which would not be vectorised

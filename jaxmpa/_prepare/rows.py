@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa import draws, xla
-from jaxmpa.arrays import dot
+from jaxmpa._backend import draws, xla
+from jaxmpa._backend.arrays import dot
 from jaxmpa.status import Status
 
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa import xla
-from jaxmpa.arrays import put, take
-from jaxmpa.draws import ranked
-from jaxmpa.engines import scalars
-from jaxmpa.engines.epoch import Driver, Progress, Task, visit
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import put, take
+from jaxmpa._backend.draws import ranked
+from jaxmpa._engines import scalars
+from jaxmpa._engines.epoch import Driver, Progress, Task, visit
 
 CPU_LANES = 80
 """LLVM unrolls loops of up to 64 lanes into slower code; wider blocks run emptier."""

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa import inputs, xla
+from jaxmpa._backend import xla
+from jaxmpa._engines.epoch import Progress, Tables, Task, Terms, begin
+from jaxmpa._fit import inputs
+from jaxmpa._prepare.rows import arrange
 from jaxmpa.boundaries import Boundary
 from jaxmpa.config import Config, Packed, altered, is_valid
-from jaxmpa.engines.epoch import Progress, Tables, Task, Terms, begin
 from jaxmpa.result import Fit
-from jaxmpa.rows import arrange
 from jaxmpa.rules.base import Start
 from jaxmpa.status import Status
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxmpa import inputs
+from jaxmpa._fit import inputs
 
 
 def bucket(n: int) -> int:

@@ -1,0 +1,1 @@
+"""What hardware and XLA need, kept out of the mathematics."""

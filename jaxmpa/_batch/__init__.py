@@ -1,0 +1,1 @@
+"""Many fits: broadcasting, planning, chunks and processes."""
