@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxmpa import datasets, perceptron
 from jaxmpa._batch.batch import fit_batch
-from jaxmpa._fit.problem import State
+from jaxmpa._fit.state import State
 from jaxmpa._fit.training import fit, init, train_epoch
 from jaxmpa.config import Config
 from jaxmpa.geometry import Plane, displacement, hyperplane

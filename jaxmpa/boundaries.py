@@ -6,13 +6,10 @@ import dataclasses
 from typing import Any, ClassVar, cast, dataclass_transform
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import GetAttrKey
 
-from jaxmpa._backend.arrays import dot, unit
-from jaxmpa._prepare.frame import Frame
-from jaxmpa._prepare.start import Bisector
+from jaxmpa._backend.arrays import direction_and_length, dot
 from jaxmpa.geometry import Plane, displacement
 
 KINDS: dict[str, type[Boundary]] = {}
@@ -54,14 +51,6 @@ class Boundary:
         raise NotImplementedError
 
 
-def _direction(w: Array) -> tuple[Array, Array]:
-    """``w`` as a unit vector and a length, whatever the range of its entries."""
-    largest = jnp.abs(w).max(-1, keepdims=True)
-    shrunk = w / jnp.where(largest > 0, largest, 1)
-    direction = unit(shrunk)
-    return direction, jnp.where(largest[..., 0] > 0, dot(direction, w), 1)
-
-
 class Hyperplane(Boundary, kind="hyperplane"):
     """The plane through ``points``: ``normal · (x − origin) + shift = 0``.
 
@@ -82,23 +71,7 @@ class Hyperplane(Boundary, kind="hyperplane"):
 
     def score(self, x: Array) -> Array:
         """The displacement of ``x`` (equation 2)."""
-        return displacement(Plane(self.normal, self.shift), (x - self.origin)[None])[0]
-
-    @staticmethod
-    def leaving(frame: Frame, start: Bisector, points: Array, plane: Plane) -> Hyperplane:
-        """A plane of ``frame`` in the caller's coordinates.
-
-        If the class centres coincide there is nothing to separate: the normal is then zero, and
-        every score is the log odds of the classes.
-        """
-        apart = start.separation > 0
-        w = frame.coefficients(jnp.where(frame.active & apart, plane.normal, 0))
-        normal, length = _direction(w)
-        shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), start.odds)
-        underflow = ((normal == 0) & (jnp.abs(w * frame.scale) > 1e-3)).any()
-        gain = jnp.where(apart, length * start.separation, 1)
-        shift = jnp.where(underflow, jnp.nan, shift)
-        return Hyperplane(frame.origin, frame.leave(points), normal, shift, gain)
+        return displacement(Plane(self.normal, self.shift), x - self.origin)
 
 
 class Weights(Boundary, kind="perceptron"):
@@ -114,7 +87,7 @@ class Weights(Boundary, kind="perceptron"):
     @property
     def plane(self) -> Plane:
         """The unit normal and the offset."""
-        normal, length = _direction(self.weights[..., 1:])
+        normal, length = direction_and_length(self.weights[..., 1:])
         return Plane(normal, self.weights[..., 0] / length)
 
     def score(self, x: Array) -> Array:

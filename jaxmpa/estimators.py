@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jaxmpa import prediction
 from jaxmpa._backend.devices import preferring_cpu
 from jaxmpa._batch import batch
-from jaxmpa._fit import inputs, padding, training
+from jaxmpa._fit import inputs, padding, precision, training
+from jaxmpa._fit.problem import Problem
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
 from jaxmpa.result import Fit
@@ -107,7 +108,7 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         if len(targets) == 1:
             fit = training.fit(key, X, targets[0], config, sample_weight=weight)
             return jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)
-        problem = training.as_problem(key, X, targets, weight, None, config)
+        problem = Problem.of(key, X, targets, weight, None, config)
         fits = jax.tree.map(np.asarray, batch.solve(problem, {"progress": False}))
         raise_on_failure(fits.status.max())
         return fits
@@ -119,7 +120,7 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         inputs.check_size(*X.shape)
         classes, codes, weight = self._encoded(y, weight)
 
-        n_rows, origin = padding.training_rows(*X.shape), padding.origin_of(X)
+        n_rows, origin = padding.training_rows(*X.shape), precision.origin_of(X)
         singled_out = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
         targets, weights = np.zeros((len(singled_out), n_rows), bool), np.zeros(n_rows)
         targets[:, : len(X)], weights[: len(X)] = codes == singled_out[:, None], weight

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmpa._backend.arrays import TINY, dot, least, matmul, put, take, unit
+from jaxmpa._backend.arrays import TINY, as_floats, dot, least, matmul, put, root, take, unit
+from jaxmpa._backend.calls import jit
 
 _FAR = 1e9
 
@@ -23,11 +23,11 @@ class Plane(NamedTuple):
 
 def nearest(points: Array, x: Array) -> Array:
     """The index of the point closest to ``x`` (§3.2, step 2); the first one on a tie."""
-    offsets = points - x
+    offsets = points - x[None]
     return least(dot(offsets, offsets))
 
 
-@jax.jit
+@jit
 def hyperplane(points: ArrayLike) -> Plane:
     """The plane through d points in d dimensions (§3.4). Differentiable.
 
@@ -38,7 +38,7 @@ def hyperplane(points: ArrayLike) -> Plane:
     >>> float(plane.normal[1]), float(plane.offset)
     (1.0, -1.0)
     """
-    points = jnp.asarray(points) * 1.0
+    (points,) = as_floats(points)
     if points.ndim < 2 or points.shape[-1] != points.shape[-2] or points.shape[-1] == 0:
         raise ValueError(f"points must have shape (..., d, d) with d ≥ 1, not {points.shape}")
     d = points.shape[-1]
@@ -51,13 +51,19 @@ def hyperplane(points: ArrayLike) -> Plane:
     return Plane(normal, -dot(normal, points.mean(-2)))
 
 
-@jax.jit
+@jit
 def displacement(plane: Plane, X: ArrayLike) -> Array:
-    """Signed distances from the plane (equation 2): ``(..., m, d)`` gives ``(..., m)``."""
-    X = jnp.asarray(X)
-    if X.ndim < 2 or X.shape[-1] != plane.normal.shape[-1]:
-        raise ValueError(f"X must have shape (..., m, {plane.normal.shape[-1]}), not {X.shape}")
-    return dot(X, plane.normal[..., None, :]) + jnp.asarray(plane.offset)[..., None]
+    """Signed distances from the plane (equation 2): ``(..., m, d)`` gives ``(..., m)``.
+
+    One row, ``(d,)``, gives one distance for each plane.
+    """
+    normal, offset, X = as_floats(*plane, X)
+    if X.shape[-1:] != normal.shape[-1:]:
+        raise ValueError(f"X must have shape (..., m, {normal.shape[-1]}), not {X.shape}")
+    if X.ndim > 1:
+        normal, offset = normal[..., None, :], offset[..., None]
+    products = dot(normal, X)
+    return products + (lax.broadcast_to_rank(offset, products.ndim) if offset.ndim else offset)
 
 
 class Altitude(NamedTuple):
@@ -65,6 +71,11 @@ class Altitude(NamedTuple):
 
     direction: Array
     squared: Array
+
+    @property
+    def height(self) -> Array:
+        """The distance."""
+        return root(self.squared)
 
 
 class Simplex(NamedTuple):
@@ -81,7 +92,7 @@ class Simplex(NamedTuple):
 
     def displacement(self, x: Array) -> Array:
         """Equation 2."""
-        return dot(self.normal, x) + self.offset
+        return displacement(Plane(self.normal, self.offset), x)
 
     def altitude(self, k: Array) -> Altitude:
         """Point k over the face of the others."""
@@ -98,7 +109,7 @@ class Simplex(NamedTuple):
         # Each gradient keeps its part within the hinge; its part along g turns with the plane.
         before = dot(self.gradients, g) * (1 / (q + TINY))
         after = before * stretch - dot(self.gradients, t)
-        gradients = self.gradients - before[:, None] * g + after[:, None] * turned
+        gradients = self.gradients - before[:, None] * g[None] + after[:, None] * turned[None]
         return Simplex(put(self.points, k, point), gradients, normal, -dot(normal, point))
 
     def refreshed(self) -> Simplex:
@@ -123,19 +134,24 @@ class Line(NamedTuple):
         return self.points[1] - self.points[0]
 
     @property
+    def across(self) -> Array:
+        """The edge, turned by a right angle: the coefficients of equation 1."""
+        return jnp.stack([-self.edge[1], self.edge[0]])
+
+    @property
     def normal(self) -> Array:
         """The unit normal."""
-        return self.side * unit(jnp.stack([-self.edge[1], self.edge[0]]))
+        return self.side * unit(self.across)
 
     def displacement(self, x: Array) -> Array:
         """Equation 3."""
-        edge, v = self.edge, x - self.points[0]
-        return (edge[0] * v[1] - edge[1] * v[0]) * self.side * lax.rsqrt(dot(edge, edge))
+        scaled = displacement(Plane(self.across, jnp.zeros_like(self.side)), x - self.points[0])
+        return scaled * self.side * lax.rsqrt(dot(self.edge, self.edge))
 
     def altitude(self, k: Array) -> Altitude:
         """Point k over the other one."""
         squared = dot(self.edge, self.edge)
-        return Altitude(self.edge * (jnp.where(k == 0, -1.0, 1.0) * lax.rsqrt(squared)), squared)
+        return Altitude(self.edge * (jnp.where(k < 1, -1.0, 1.0) * lax.rsqrt(squared)), squared)
 
     def moved(self, k: Array, t: Array) -> Line:
         """Point k moved by ``t``."""
@@ -153,13 +169,18 @@ def _simplex(points: Array, gradients: Array, plane: Plane) -> Simplex | Line:
     return Line(points, jnp.sign(dot(line.normal, plane.normal)))
 
 
-def simplex_through(points: Array, towards: Array) -> Simplex | Line:
-    """The simplex of ``points``, with its normal on the side of the vector ``towards``."""
+def simplex_through(points: Array, towards: Array, active: Array) -> Simplex | Line:
+    """The simplex of ``points``, with its normal on the side of the vector ``towards``.
+
+    As in :func:`regular_simplex`, the point of each axis that is not ``active`` is parked.
+    """
+    points, mask = unparked(points, active), active.astype(points.dtype)
     normal, offset = hyperplane(points)
-    side = jnp.where(dot(normal, towards) < 0, -1, 1)
-    others = jnp.linalg.inv(jnp.concatenate([normal[None], points[1:] - points[0]])).T[1:]
-    gradients = jnp.concatenate([-others.sum(0, keepdims=True), others])
-    return _simplex(points, gradients, Plane(side * normal, side * offset))
+    side = jnp.where(dot(normal, towards) < 0, -1.0, 1.0)
+    others = jnp.linalg.inv(jnp.concatenate([normal[None], points[1:] - points[:1]])).T[1:]
+    gradients = jnp.concatenate([-others.sum(0, keepdims=True), others]) * jnp.outer(mask, mask)
+    plane = Plane(side * normal * mask, side * offset)
+    return _simplex(points + _FAR * jnp.diag(1 - mask), gradients, plane)
 
 
 def regular_simplex(plane: Plane, radius: Array, active: Array) -> Simplex | Line:
@@ -173,11 +194,11 @@ def regular_simplex(plane: Plane, radius: Array, active: Array) -> Simplex | Lin
     diagonal = mask * lax.rsqrt(m)
     corners = jnp.diag(mask) - jnp.outer(diagonal, diagonal)
     # A reflection carries the diagonal, which is the corners' normal, onto the plane's.
-    mirror = unit(diagonal + jnp.where(dot(diagonal, plane.normal) < 0, -1, 1) * plane.normal)
+    mirror = unit(diagonal + jnp.where(dot(diagonal, plane.normal) < 0, -1.0, 1.0) * plane.normal)
     corners = corners - 2 * jnp.outer(dot(corners, mirror), mirror)
     corners = jnp.where(m > 1, corners, 0)
     size = radius * jnp.sqrt(m / jnp.maximum(m - 1, 1))
-    points = size * corners - plane.offset * plane.normal + _FAR * jnp.diag(1 - mask)
+    points = size * corners - plane.offset * plane.normal[None] + _FAR * jnp.diag(1 - mask)
     return _simplex(points, corners / size, plane)
 
 
@@ -185,4 +206,4 @@ def unparked(points: Array, active: Array) -> Array:
     """The points of a :func:`regular_simplex`, with the parked ones one unit from the centre."""
     mask = active.astype(points.dtype)
     centre = matmul(mask, points) / jnp.maximum(mask.sum(), 1)
-    return jnp.where(active[:, None], points, centre + jnp.diag(1 - mask))
+    return jnp.where(active[:, None], points, centre[None] + jnp.diag(1 - mask))

@@ -4,32 +4,34 @@ Its results work with every prediction, storage and plotting function. ``fit.wei
 raw weights, the bias first, and ``decision_function`` gives the raw inner products.
 """
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxmpa._batch import batch
 from jaxmpa._fit import training
 from jaxmpa.config import Config
 from jaxmpa.result import Fit
+from jaxmpa.rules import PerceptronRule
 
 _CLASSIC = Config.perceptron()
 
 
 def _checked(config: Config) -> Config:
-    if getattr(config, "rule", None) != "perceptron":
+    if not isinstance(getattr(config, "algorithm", None), PerceptronRule):
         raise ValueError("the perceptron takes its settings from Config.perceptron(...)")
     return config
 
 
 def fit(
     key: Array,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     config: Config = _CLASSIC,
     *,
-    sample_weight: Any = None,
-    initial_weights: Any = None,
+    sample_weight: ArrayLike | None = None,
+    initial_weights: ArrayLike | None = None,
 ) -> Fit:
     """Train one perceptron, like :func:`jaxmpa.fit`, from zeros or ``initial_weights (d + 1,)``.
 
@@ -45,12 +47,12 @@ def fit(
 
 def fit_batch(
     keys: Array,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     config: Config = _CLASSIC,
     *,
-    sample_weight: Any = None,
-    initial_weights: Any = None,
+    sample_weight: ArrayLike | None = None,
+    initial_weights: ArrayLike | None = None,
     **options: Unpack[batch.Options],
 ) -> Fit:
     """Train many perceptrons, like :func:`jaxmpa.fit_batch`."""

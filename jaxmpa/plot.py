@@ -8,6 +8,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmpa._fit import inputs
 from jaxmpa.prediction import decision_function
@@ -111,14 +112,14 @@ def _draw(fit: Fit, X: np.ndarray, y: np.ndarray, box: np.ndarray, ax: Any) -> N
             ax.set_aspect("equal")
 
 
-def _table(fit: Fit, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _table(fit: Fit, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     X, y, _ = inputs.as_data(X, y, None)
     if X.shape[1:] != (fit.boundary.n_features,):
         raise ValueError(f"X must have shape (rows, {fit.boundary.n_features}), not {X.shape}")
     return np.asarray(X, float), np.asarray(y)
 
 
-def boundary(fit: Fit, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+def boundary(fit: Fit, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """The data with the boundary, its normal and its points, for 2 or 3 features.
 
     It fills the limits of ``ax`` if those have been set, and else frames the data and the points.
@@ -143,7 +144,7 @@ def paths(fit: Fit, ax: Axes | None = None) -> Axes:
     return axes
 
 
-def update(fit: Fit, X: Any, number: int = 1, ax: Axes | None = None) -> Axes:
+def update(fit: Fit, X: ArrayLike, number: int = 1, ax: Axes | None = None) -> Axes:
     """The vectors of one update, counted from 1: the paper's Figure 1. Needs history="update"."""
     axes, history = _axes(fit, ax, (2,)), _history(fit)
     if history.row is None or history.target is None:
@@ -190,7 +191,9 @@ def learning_curve(fits: Fit, ax: Axes | None = None, label: str | None = None) 
     return ax
 
 
-def animate(fit: Fit, X: Any, y: Any, ax: Axes | None = None, frames: int = 60) -> FuncAnimation:
+def animate(
+    fit: Fit, X: ArrayLike, y: ArrayLike, ax: Axes | None = None, frames: int = 60
+) -> FuncAnimation:
     """Training as an animation of at most ``frames`` frames. Needs a history."""
     axes, history, length = _axes(fit, ax), _history(fit), _length(fit)
     X, y = _table(fit, X, y)

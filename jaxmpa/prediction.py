@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from numpy.typing import ArrayLike
 
-from jaxmpa._backend import xla
-from jaxmpa._engines import with_leading_axes
+from jaxmpa._backend import calls
+from jaxmpa._backend.arrays import as_floats, with_leading_axes
 from jaxmpa._fit import inputs
 from jaxmpa.boundaries import Boundary
 from jaxmpa.result import Fit
@@ -32,7 +33,8 @@ def _broadcast(function: Callable[..., Array], *args: tuple[Any, tuple[int, ...]
 
 def score_rows(boundary: Boundary, X: Array) -> Array:
     """The scores of one boundary on one table; NaN for a row that is not finite."""
-    scores = jax.vmap(boundary.score)(X)
+    X, *leaves = as_floats(X, *jax.tree.leaves(boundary))
+    scores = jax.vmap(jax.tree.structure(boundary).unflatten(leaves).score)(X)
     return jnp.where(jnp.isfinite(scores), scores, jnp.nan)
 
 
@@ -41,7 +43,8 @@ def _scores(fit: Fit, X: Array) -> Array:
 
 
 def _labels(fit: Fit, scores: Array) -> Array:
-    return jnp.where(scores > 0, fit.classes[..., 1:], fit.classes[..., :1])
+    classes = lax.broadcast_to_rank(fit.classes, scores.ndim)
+    return jnp.where(scores > 0, classes[..., 1:], classes[..., :1])
 
 
 def _predictions(fit: Fit, X: Array) -> tuple[Array, Array]:
@@ -49,6 +52,9 @@ def _predictions(fit: Fit, X: Array) -> tuple[Array, Array]:
     return _labels(fit, scores), jnp.isnan(scores).any()
 
 
+# Labels compare by value whatever their dtypes, and their leading axes broadcast.
+@jax.numpy_dtype_promotion("standard")
+@jax.numpy_rank_promotion("allow")
 def _accuracy(fit: Fit, X: Array, y: Array, weight: Array | None) -> Array:
     scores = _scores(fit, X)
     hits = (_labels(fit, scores) == y).astype(scores.dtype)
@@ -60,7 +66,9 @@ def _accuracy(fit: Fit, X: Array, y: Array, weight: Array | None) -> Array:
     return jnp.where(weight == 0, 0, hits * weight).sum(-1) / weight.sum(-1)
 
 
-_run_scores, _run_predictions, _run_accuracy = map(xla.program, (_scores, _predictions, _accuracy))
+_run_scores, _run_predictions, _run_accuracy = map(
+    calls.program, (_scores, _predictions, _accuracy)
+)
 
 
 def _checked(fit: Fit, X: Any, *others: Any) -> Any:
@@ -86,7 +94,7 @@ def _on_tables(function: Callable[[Any], Array], fit: Fit, X: Any) -> Any:
     return [padded[..., i, :n] for i, n in enumerate(lengths)]
 
 
-def decision_function(fit: Fit, X: Any) -> Array:
+def decision_function(fit: Fit, X: ArrayLike) -> Array:
     """The score of each row, positive for the larger label; NaN if the fit failed.
 
     For a hyperplane this is the signed distance. ``X (..., m, d)`` gives ``(..., m)``, its leading
@@ -95,32 +103,34 @@ def decision_function(fit: Fit, X: Any) -> Array:
     return _on_tables(lambda X: _run_scores(fit, X), fit, X)
 
 
-def predict(fit: Fit, X: Any) -> Array:
+def predict(fit: Fit, X: ArrayLike) -> Array:
     """The label of each row, shaped like :func:`decision_function`.
 
     Raises:
         ValueError: if a fit failed or a row is not finite. Under ``jit`` or ``vmap`` nothing can
             raise, so check ``fit.status`` there.
     """
-    if not xla.is_traced(fit.status):
+    if not calls.is_traced(fit.status):
         raise_on_failure(fit.status, "cannot predict with a failed fit: ")
 
     def labels(X: Any) -> Array:
         labels, undefined = _run_predictions(fit, X)
-        if not xla.is_traced(undefined) and undefined:
+        if not calls.is_traced(undefined) and undefined:
             raise ValueError("cannot predict: X contains NaN or infinity")
         return labels
 
     return _on_tables(labels, fit, X)
 
 
-def accuracy(fit: Fit, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
+def accuracy(
+    fit: Fit, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Array:
     """The weighted share of rows predicted right, for each fit.
 
     It is NaN if the fit failed, if a weight is negative, or if a row that counts is not finite or
     has a label that is not one of ``fit.classes``.
     """
     X, y, weight = inputs.as_data(X, y, sample_weight)
-    X = _checked(fit, X, y, weight)
-    weight = None if weight is None else weight.astype(X.dtype)
-    return _run_accuracy(fit, X, inputs.narrow_labels(y), weight)
+    rows = _checked(fit, X, y, weight)
+    weight = None if weight is None else inputs.narrow_weights(weight, rows.dtype)
+    return _run_accuracy(fit, rows, inputs.narrow_labels(y), weight)

@@ -7,11 +7,25 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 from jax import Array
 
 from jaxmpa.boundaries import Boundary
 from jaxmpa.geometry import Plane
+from jaxmpa.status import Status
+
+
+def summary(status: Any, **counts: Any) -> str:
+    """For a repr: the shape of a batch and its failures, or one fit's status and ``counts``."""
+    if isinstance(status, jax.core.Tracer) or getattr(status, "dtype", None) != np.int8:
+        return f"status={status!r:.60}"  # JAX may put anything in the place of an array
+    if not isinstance(status, jax.Array | np.ndarray | np.generic):
+        return f"shape={status.shape}"
+    if status.ndim:
+        return f"shape={status.shape}, failed={np.count_nonzero(status)}"
+    known = "".join(f", {name}={count}" for name, count in counts.items())
+    return f"status={Status(int(status)).name}{known}"
 
 
 class _HasBoundary:
@@ -58,6 +72,9 @@ class History(_HasBoundary):
     row: Array | None = None
     target: Array | None = None
 
+    def __repr__(self) -> str:
+        return f"History({self.boundary.kind!r}, shape={getattr(self.errors, 'shape', None)})"
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,6 +110,11 @@ class Fit(_HasBoundary):
         index = (slice(None),) * len(self.shape) + (range(self.history.errors.shape[-1])[time],)
         then = jax.tree.map(lambda leaf: leaf[index], self.history.boundary)
         return dataclasses.replace(self, boundary=then, history=None)
+
+    def __repr__(self) -> str:
+        state = summary(self.status, n_epochs=self.n_epochs, n_updates=self.n_updates)
+        history = "" if self.history is None else f", history={self.history!r}"
+        return f"Fit({self.boundary.kind!r}, {state}{history})"
 
     def __len__(self) -> int:
         return len(self.status)

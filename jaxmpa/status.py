@@ -36,7 +36,7 @@ _MESSAGES = {
     Status.NO_ROWS: "there are no rows, or every sample_weight is zero",
     Status.BAD_WEIGHTS: "sample_weight contains a negative, NaN or infinite weight",
     Status.BAD_SETTING: "learning_rate, its schedule or another numeric setting is negative or "
-    "not finite, or spread is zero",
+    "not finite, spread is zero, or shrinkage exceeds 1",
     Status.PRECISION_LOST: "a column of X varies too little for float32 precision; centre and "
     "scale X, enable jax_enable_x64, or use MPAClassifier",
     Status.BROKE_DOWN: "the boundary is not finite: the initial points span no plane, the rate is "
@@ -54,12 +54,12 @@ def describe_failures(status: ArrayLike) -> str | None:
     if not status.any():
         return None
     if status.ndim == 0:
-        return Status(status).message
+        return Status(int(status)).message
     causes = []
     for code in np.unique(status[status != 0]):
         where = np.argwhere(status == code)
         first = where[0].item() if status.ndim == 1 else tuple(where[0].tolist())
-        causes.append(f"{len(where)} (first at index {first}) because {Status(code).message}")
+        causes.append(f"{len(where)} (first at index {first}) because {Status(int(code)).message}")
     return f"{np.count_nonzero(status)} of {status.size} fits failed: " + ". ".join(causes)
 
 

@@ -40,6 +40,14 @@ def save(path: str | os.PathLike[str], fit: Fit) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _native(stored: Any) -> np.ndarray:
+    """A stored array as JAX reads it. NumPy stores bfloat16 as two bytes of no type."""
+    array = np.asarray(stored)
+    if array.dtype == np.dtype("V2"):
+        return array.view(jax.numpy.bfloat16)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read what :func:`save` wrote. The leaves are NumPy arrays, exactly as they were saved.
 
@@ -49,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                arrays = {name: np.asarray(array) for name, array in archive.items()}
+                arrays = {name: _native(array) for name, array in archive.items()}
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
             raise ValueError(
                 f"{path} is truncated, damaged or not a jaxmpa file: {error}"

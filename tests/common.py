@@ -1,7 +1,11 @@
 """Data and comparisons for the tests."""
 
+import warnings
+
 import jax
 import numpy as np
+
+import jaxmpa
 
 KEY = jax.random.key(0)
 
@@ -22,3 +26,42 @@ def assert_same(a, b, tolerance=1e-4):
     for left, right in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
         assert np.shape(left) == np.shape(right)
         np.testing.assert_allclose(left, right, rtol=tolerance, atol=tolerance)
+
+
+class Functional:
+    """``fit`` with the face of an estimator."""
+
+    def __init__(self, **settings):
+        self.config = jaxmpa.Config(**settings)
+
+    def fit(self, X, y, sample_weight=None):
+        self.result = jaxmpa.fit(KEY, X, y, self.config, sample_weight=sample_weight)
+        return self
+
+    def predict(self, X):
+        return np.asarray(jaxmpa.predict(self.result, X))
+
+    def decision_function(self, X):
+        return np.asarray(jaxmpa.decision_function(self.result, X))
+
+    def score(self, X, y):
+        return float(jaxmpa.accuracy(self.result, X, y))
+
+    @property
+    def coef_(self):
+        return np.asarray(self.result.plane.normal)[None]
+
+
+class Batched(Functional):
+    """``fit_batch`` likewise, with its warning about a status turned into the refusal."""
+
+    def fit(self, X, y, sample_weight=None):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            self.result = jaxmpa.fit_batch(
+                KEY[None], X, y, self.config, sample_weight=sample_weight
+            )[0]
+        if self.result.status:
+            assert np.isnan(self.result.plane.normal).all()
+            raise ValueError(str(caught[0].message))
+        return self

@@ -4,6 +4,9 @@ import pytest
 
 import jaxmpa
 
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
 
 @pytest.fixture
 def x64():
@@ -19,8 +22,8 @@ def sweep():
 @pytest.fixture
 def traces(monkeypatch):
     """A list that grows by one whenever a fit is traced for compilation."""
-    seen, arrange = [], jaxmpa._fit.problem.arrange
-    monkeypatch.setattr(jaxmpa._fit.problem, "arrange", lambda *a: seen.append(1) or arrange(*a))
+    seen, train = [], jaxmpa._engines.train
+    monkeypatch.setattr(jaxmpa._engines, "train", lambda *a: seen.append(1) or train(*a))
     return seen
 
 

@@ -158,9 +158,9 @@ def test_ctrl_c_drops_the_chunks_not_yet_started():
             release.wait(30)
         return flat
 
-    where = planning.Plan(jax.devices("cpu")[:1], workers=2, chunk=1)
+    plan = planning.Plan(jax.devices("cpu")[:1], workers=2, chunk=1)
     with pytest.raises(KeyboardInterrupt):
-        chunks.run(program, np.asarray, (1000,), where, progress=False)
+        chunks.run(program, np.asarray, (1000,), plan, progress=False)
     release.set()
     chunks._threads(2).submit(int).result()
     assert len(started) <= 3

@@ -1,5 +1,6 @@
 """Every Python block of the manual runs, as does every example in a docstring."""
 
+import dataclasses
 import doctest
 import importlib
 import pkgutil
@@ -40,7 +41,8 @@ def test_docstring_examples():
 
 def test_the_reference_covers_every_public_name_and_setting():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names = [*jaxmpa.__all__, *vars(jaxmpa.Config()), *jaxmpa.Status.__members__]
+    names = [*jaxmpa.__all__, *jaxmpa.Status.__members__, *jaxmpa.rules.__all__]
+    names += [field.name for field in dataclasses.fields(jaxmpa.Config)]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
 
 

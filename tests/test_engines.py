@@ -11,9 +11,11 @@ from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa._backend import xla
+from jaxmpa._backend import arrays, compiler, draws, xla
+from jaxmpa._batch.batch import Batch
 from jaxmpa._engines import lanes, scalars, vectors
-from jaxmpa._fit import program, training
+from jaxmpa._fit import program
+from jaxmpa._fit.problem import Problem
 
 CASES = {
     "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
@@ -104,16 +106,14 @@ def test_a_schedule_multiplies_the_rate():
     )
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu" or not xla.TUNED, reason="tuning is off")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for CPUs")
 @pytest.mark.parametrize(("engine", "d"), [("seek", 5), ("lanes", 2)])
 def test_a_small_batch_compiles_to_three_kernels(engine, d):
     """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
     X, y = blobs(100, d, batch=(4,))
-    batch = jaxmpa._batch.batch.Batch.of(
-        training.as_problem(keys(4), X, y, None, None, Config()), 100
-    )
+    batch = Batch.of(Problem.of(keys(4), X, y, None, None, Config()), 100)
     solve = jax.jit(functools.partial(program.solve_batch, engine=engine, platform="cpu"))
-    lowered = solve.lower(jaxmpa._fit.problem.narrow(batch.load(range(4))), batch.schedule)
+    lowered = solve.lower(batch.load(range(4)).narrowed(), batch.schedule)
     entry = lowered.compile().as_text().partition("\nENTRY")[2]
     assert len(re.findall(r' call\(.*xla_cpu_small_call="true"', entry)) == 3
     assert " while(" not in entry
@@ -123,16 +123,17 @@ def test_a_small_batch_compiles_to_three_kernels(engine, d):
 def test_untested_xla_versions_get_the_same_results(monkeypatch, engine):
     X, y = blobs(41, 2, batch=(6,))
     tuned = jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine)
-    monkeypatch.setattr(xla, "TUNED", False)
+    monkeypatch.setattr(compiler, "abilities", lambda: compiler.Abilities({}, False))
+    jax.clear_caches()
     assert_same(jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine), tuned)
 
 
 def test_entry_by_entry_form_equals_vmap(rng):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row = jaxmpa._backend.arrays.take(A, k)
+        row = arrays.take(A, k)
         return (
-            jaxmpa._backend.arrays.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
+            arrays.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
             row[1:].sum(),
             jnp.ones(2),
         )
@@ -148,8 +149,8 @@ def test_entry_by_entry_form_equals_vmap(rng):
 def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row, sums = jaxmpa._backend.arrays.take(A, k), jaxmpa._backend.arrays.dot(A, v)
-        B = jaxmpa._backend.arrays.put(jnp.where(A > 0, A, sums[:, None] * row), k, v / v.sum())
+        row, sums = arrays.take(A, k), arrays.dot(A, v)
+        B = arrays.put(jnp.where(A > 0, A, sums[:, None] * row[None]), k, v / v.sum())
         return B, B.max(0), B.T @ sums  # the last two have no form of their own
 
     def by_columns(*args):
@@ -161,9 +162,7 @@ def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
 
 def test_kernel_forms_match_numpy(x64, rng):
     def function(masks, A, B):
-        return jax.lax.map(jaxmpa._backend.draws.ranked, masks), *map(
-            jaxmpa._backend.arrays.matmul, (A, B), (B, A)
-        )
+        return jax.lax.map(draws.ranked, masks), *map(arrays.matmul, (A, B), (B, A))
 
     masks = rng.random((5, 30)) < np.linspace(0, 1, 5)[:, None]
     A, B = rng.normal(size=(6, 40)), rng.normal(size=(40, 6))

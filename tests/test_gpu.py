@@ -13,7 +13,7 @@ import jaxmpa
 from jaxmpa import Config, model_selection
 from jaxmpa._batch.batch import Batch
 from jaxmpa._fit import training
-from jaxmpa._fit.problem import narrow
+from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_batch
 
 H100 = AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA H100", None, "gpu"))
@@ -40,8 +40,8 @@ def lowered(function, *args):
 
 def batch_of(config, d, n=20):
     X, y = blobs(n, d, batch=(3,))
-    batch = Batch.of(training.as_problem(keys(3), X, y, np.ones(n), None, config), n)
-    return narrow(batch.load(range(3))), batch.schedule
+    batch = Batch.of(Problem.of(keys(3), X, y, np.ones(n), None, config), n)
+    return jax.tree.map(np.asarray, batch.load(range(3)).narrowed()), batch.schedule
 
 
 def test_the_check_notices_a_default_product():

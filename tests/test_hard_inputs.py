@@ -1,52 +1,16 @@
 """Awkward data gives the right result, or a refusal with the cause, through each interface."""
 
-import warnings
-
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from common import KEY, assert_same, blobs
+from common import KEY, Batched, Functional, assert_same, blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
 import jaxmpa
 from jaxmpa import CurvedMPAClassifier, MPAClassifier
-
-
-class Functional:
-    """``fit`` with the face of an estimator."""
-
-    def fit(self, X, y, sample_weight=None):
-        self.result = jaxmpa.fit(KEY, X, y, sample_weight=sample_weight)
-        return self
-
-    def predict(self, X):
-        return np.asarray(jaxmpa.predict(self.result, X))
-
-    def decision_function(self, X):
-        return np.asarray(jaxmpa.decision_function(self.result, X))
-
-    def score(self, X, y):
-        return float(jaxmpa.accuracy(self.result, X, y))
-
-    @property
-    def coef_(self):
-        return np.asarray(self.result.plane.normal)[None]
-
-
-class Batched(Functional):
-    """``fit_batch`` likewise, with its warning about a status turned into the refusal."""
-
-    def fit(self, X, y, sample_weight=None):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            self.result = jaxmpa.fit_batch(KEY[None], X, y, sample_weight=sample_weight)[0]
-        if self.result.status:
-            assert np.isnan(self.result.plane.normal).all()
-            raise ValueError(str(caught[0].message))
-        return self
 
 
 @pytest.fixture(params=[Functional, Batched, MPAClassifier, CurvedMPAClassifier])

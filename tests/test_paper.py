@@ -12,8 +12,8 @@ from jaxmpa import Config
 
 def pool_of(X, y, config):
     """The fit's random members, which the oracle cannot draw for itself, as rows of X."""
-    start = jaxmpa.init(KEY, X, y, config).start
-    pool = np.asarray(start.frame.leave(start.pool))
+    state = jaxmpa.init(KEY, X, y, config)
+    pool = np.asarray(state.start.frame.leave(state.task.pool))
     nearest = np.linalg.norm(pool[:, :, None] - X, axis=-1).argmin(-1)
     np.testing.assert_allclose(pool, X[nearest], atol=1e-12)
     assert (y[nearest] == [0, 1]).all()

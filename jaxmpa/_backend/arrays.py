@@ -1,19 +1,33 @@
 """Products and indexing, in full precision and in the forms that XLA runs best."""
 
 import functools
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxmpa._backend import xla
+
+T = TypeVar("T")
 
 TINY = 1e-30
 """Added under a root or a quotient so that a zero vector gives zero, not NaN."""
 
 
+def as_floats(*values: ArrayLike) -> list[Array]:
+    """``values`` as arrays of the one float type that holds them all."""
+    arrays = list(map(jnp.asarray, values))
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(float, *arrays)
+    return [array.astype(dtype) for array in arrays]
+
+
 def dot(a: Array, b: Array) -> Array:
-    """The inner product along the last axis."""
-    return (a * b).sum(-1)
+    """The inner product along the last axis. The other axes broadcast."""
+    rank = max(a.ndim, b.ndim)
+    return (lax.broadcast_to_rank(a, rank) * lax.broadcast_to_rank(b, rank)).sum(-1)
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -25,15 +39,54 @@ def matmul(a: Array, b: Array) -> Array:
         if xla.in_kernel():  # the longer axis is the one to vectorise
             if inner > columns:
                 return dot(xla.stored(a)[:, None], xla.stored(b.T))
-            return (xla.stored(a)[..., None] * xla.stored(b)).sum(1)
+            return (xla.stored(a)[..., None] * xla.stored(b)[None]).sum(1)
         if max(len(a), columns) <= 4:
             return dot(a[:, None], b.T)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
 
 
+def transformed(matrix: Array, columns: Array) -> Array:
+    """``matrix @ columns``, written out, so that the memory of ``columns`` is free for reuse."""
+    return xla.stored(matmul(matrix, columns))
+
+
+def as_columns(X: Array) -> Array:
+    """``X.T``, written out: sums over the rows then vectorise, however few the features."""
+    return xla.stored(X.T)
+
+
+def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
+    """``X[order]`` as columns, ``y[order]`` and ``order``, which is worked out only once."""
+    order = xla.stored(order)
+    return as_columns(X[order]), y[order], order
+
+
+def all_finite(columns: Array) -> Array:
+    """Whether a matrix is finite, checked in parts that several cores can share."""
+    return xla.stored(jnp.isfinite(columns).all(1)).all()
+
+
 def unit(v: Array) -> Array:
     """``v`` scaled to length 1 along the last axis; zero stays zero."""
     return v * lax.rsqrt(dot(v, v) + TINY)[..., None]
+
+
+def direction_and_length(w: Array) -> tuple[Array, Array]:
+    """``w`` as a unit vector and a length, whatever the range of its entries; zero has length 1."""
+    largest = jnp.abs(w).max(-1, keepdims=True)
+    direction = unit(w / jnp.where(largest > 0, largest, 1))
+    return direction, jnp.where(largest[..., 0] > 0, dot(direction, w), 1)
+
+
+def root(square: Array) -> Array:
+    """The square root of a positive number, from the reciprocal one that nearby code shares."""
+    return square * lax.rsqrt(square)
+
+
+def over_largest(weights: Any) -> Any:
+    """NumPy or JAX weights divided by the largest along the last axis, if that is positive."""
+    largest = weights.max(-1, keepdims=True)
+    return weights / weights.__array_namespace__().where(largest > 0, largest, 1)
 
 
 def take(rows: Array, k: Array) -> Array:
@@ -53,3 +106,13 @@ def least(sizes: Array) -> Array:
     # Floats of one sign sort as their bits do, and two integer minima vectorise where argmin won't.
     bits = lax.bitcast_convert_type(sizes, f"int{8 * sizes.dtype.itemsize}")
     return jnp.where(bits == bits.min(), lax.iota(jnp.uint32, len(bits)), len(bits)).min()
+
+
+def select(condition: Array, chosen: T, other: T) -> T:
+    """``jnp.where`` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def with_leading_axes(tree: T, count: int, shape: tuple[int, ...]) -> T:
+    """``tree`` with the first ``count`` axes of every leaf reshaped to ``shape``."""
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[count:]), tree)

@@ -38,12 +38,13 @@ def ranked(mask: Array) -> Array:
     """The indices where ``mask`` holds, in order, padded with zeros to its length."""
     n, zeros = len(mask), jnp.zeros_like(mask, jnp.int32)
     if not xla.in_kernel():
-        slots = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, n)
+        slots = jnp.where(mask, jnp.cumsum(mask.astype(jnp.int32), dtype=jnp.int32) - 1, n)
         return zeros.at[slots].set(jnp.arange(n, dtype=jnp.int32), mode="drop")
 
     def append(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         found, count = carry
-        return put(found, count, i.astype(jnp.int32) * take(mask, i)), count + take(mask, i)
+        marked = take(mask, i).astype(jnp.uint32)
+        return put(found, count, (i * marked).astype(jnp.int32)), count + marked
 
     first = jnp.zeros_like(mask, jnp.uint32, shape=())
     return lax.fori_loop(np.uint32(0), np.uint32(n), append, (zeros, first))[0]

@@ -1,14 +1,16 @@
 """Matrix factorisations that are safe to ``vmap`` on several threads at once."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxmpa._backend.arrays import take
+from jaxmpa._backend.derivatives import differentiated_as
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,10 +24,8 @@ def unbatched_on_cpu(function: F) -> F:
     A batched LAPACK call hands its parts to XLA's thread pool and waits for them on a thread of
     that pool, so as many such calls as there are cores wait for ever.
     """
-    return cast(
-        F,
-        functools.partial(lax.platform_dependent, cpu=sequential_vmap(function), default=function),
-    )
+    by_platform = {"cpu": sequential_vmap(function), "default": function}
+    return differentiated_as(function, cast(F, partial(lax.platform_dependent, **by_platform)))
 
 
 @unbatched_on_cpu
@@ -51,8 +51,8 @@ def inverse_root(matrix: Array) -> Array:
     index = jnp.arange(d, dtype=jnp.uint32)[:, None]
 
     def eliminate(k: Array, both: Array) -> Array:
-        row = take(both, k) * lax.rsqrt(take(take(both, k), k))
-        return jnp.where(index > k, both - row[:d, None] * row, jnp.where(index == k, row, both))
+        row = take(both, k)[None] * lax.rsqrt(take(take(both, k), k))
+        return jnp.where(index > k, both - row[0, :d, None] * row, jnp.where(index == k, row, both))
 
     both = jnp.concatenate([matrix, jnp.eye(d, dtype=matrix.dtype)], axis=1)
-    return lax.fori_loop(jnp.uint32(0), jnp.uint32(d), eliminate, both)[:, d:]
+    return lax.fori_loop(np.uint32(0), np.uint32(d), eliminate, both)[:, d:]

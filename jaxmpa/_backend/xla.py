@@ -1,4 +1,4 @@
-"""Everything that asks XLA's CPU backend for more than JAX promises. No result depends on it."""
+"""CPU kernels, and control over what XLA fuses. No result depends on any of it."""
 
 import functools
 from collections.abc import Callable
@@ -6,39 +6,20 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.core
 import jax.numpy as jnp
-import jaxlib.version
-from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxmpa._backend.devices import platform_of
+from jaxmpa._backend import compiler
+from jaxmpa._backend.primitives import IN_KERNELS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-TUNED = jaxlib.version.__version__ in ("0.10.2", "0.11.2")
-"""What follows is internal to XLA. Versions that it was not tested on go without."""
-
-_CPU_OPTIONS: dict[str, Any] = {
-    # Library calls and two-pass sums cost more to launch than a small problem takes.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
-    "xla_cpu_prefer_vector_width": 512,
-    # Level 3 writes out loops twice as long, and what is written out is never vectorised.
-    "xla_backend_optimization_level": 2,
-}
 _options_apply = ContextVar("options_apply", default=False)
 _in_kernel = ContextVar("in_kernel", default=False)
 
-_LIBRARY_SIZE = 4096  # without the options, a library takes over reductions of this many numbers
-_NOT_IN_KERNELS = ("scatter", "sort", "top_k", "cum", "cholesky", "lu", "qr", "eig", "svd")
-_NOT_IN_KERNELS += ("triangular", "tridiagonal", "fft", "conv_", "ffi", "debug", "pure_", "io_")
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf of ``tree`` is being traced by a JAX transformation."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+_LIBRARY_SIZE = 4096  # without our options, a library takes over reductions of this many numbers
 
 
 def _with_flag(flag: ContextVar[bool], function: F) -> F:
@@ -53,44 +34,39 @@ def _with_flag(flag: ContextVar[bool], function: F) -> F:
     return cast(F, flagged)
 
 
+def jit_for_cpu(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
+    """``jax.jit`` with our compiler options, which JAX takes only on an outermost call."""
+    options = compiler.abilities().options
+    if compiler.NO_LIBRARY in options:
+        function = _with_flag(_options_apply, function)
+    return jax.jit(function, compiler_options=options, **arguments)
+
+
 def in_kernel() -> bool:
     """Whether the code being traced is part of :func:`one_kernel`, where loops are cheap."""
     return _in_kernel.get()
 
 
-def program(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
-    """``jax.jit``, with compiler options where JAX takes them: on an outermost call on a CPU."""
-    with_options = _with_flag(_options_apply, function)
-    plain = jax.jit(function, static_argnames=static)
-    tuned = jax.jit(with_options, static_argnames=static, compiler_options=_CPU_OPTIONS)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_traced(args):
-            return plain(*args, **kwargs)
-        on_cpu = (kwargs.get("platform") or platform_of(args)) == "cpu"
-        with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
-            return (tuned if TUNED and on_cpu else plain)(*args, **kwargs)
-
-    return call
-
-
-def _apart(function: F) -> F:
-    return cast(F, lambda *args: set_xla_metadata(jax.jit(function)(*args), inlineable="false"))
+def traced_once(function: F) -> F:
+    """``function``, with its traces kept for reuse: one for kernels, and one for elsewhere."""
+    inside, outside = jax.jit(_with_flag(_in_kernel, function)), jax.jit(function)
+    return cast(F, lambda *args: (inside if in_kernel() else outside)(*args))
 
 
 def stage(function: F) -> F:
     """In a kernel, keep ``function`` from being fused into, and recomputed by, each consumer."""
-    return _apart(function) if in_kernel() else function
+    return cast(F, compiler.apart(function)) if in_kernel() else function
 
 
-def stored(array: jax.Array) -> jax.Array:
+def stored(array: Array) -> Array:
     """On a CPU, write ``array`` out once, and do not recompute it for each reader."""
-    if in_kernel() or not TUNED:
+    if in_kernel() or not compiler.abilities().kernels:
         return stage(lax.optimization_barrier)(array)
-    return lax.platform_dependent(array, cpu=_apart(lax.optimization_barrier), default=lambda a: a)
+    on_cpu = compiler.apart(lax.optimization_barrier)
+    return lax.platform_dependent(array, cpu=on_cpu, default=lambda array: array)
 
 
-def if_needed(needed: jax.Array, compute: Callable[[], Any]) -> Any:
+def if_needed(needed: Array, compute: Callable[[], Any]) -> Any:
     """``compute()``; or zeros if it is not needed and, as in a kernel, a branch can skip it."""
     if not in_kernel():
         return compute()
@@ -98,23 +74,32 @@ def if_needed(needed: jax.Array, compute: Callable[[], Any]) -> Any:
     return lax.cond(needed, compute, lambda: jax.tree.map(jnp.zeros_like, compute()))
 
 
-def in_turn(function: Callable[[Any], Any], batch: Any) -> Any:
-    """``lax.map``, but with no copy of a batch of one."""
-    if len(jax.tree.leaves(batch)[0]) != 1:
-        return lax.map(function, batch)
-    only = function(jax.tree.map(lambda leaf: leaf[0], batch))
-    return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), only)
+def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool = False) -> Any:
+    """``function(one, *shared)`` for each one of ``batch``: in turn, or by ``vmap``."""
+    if len(jax.tree.leaves(batch)[0]) == 1:  # either way would copy it
+        only = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
+        return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), only)
+    if at_once:
+        return jax.vmap(lambda one: function(one, *shared))(batch)
+    return lax.map(lambda one: function(one, *shared), batch)
+
+
+def _goes_to_library(eqn: JaxprEqn) -> bool:
+    name, operands = eqn.primitive.name, [v.aval for v in eqn.invars]
+    if not name.startswith(("reduce", "dot")):
+        return False
+    sizes = [getattr(operand, "size", 0) for operand in operands]
+    of_matrices = name == "dot_general" and min(getattr(a, "ndim", 0) for a in operands) > 1
+    return of_matrices or (max(sizes) >= _LIBRARY_SIZE and not _options_apply.get())
 
 
 def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
-    for eqn in jaxpr.eqns:
-        name, sizes = eqn.primitive.name, [getattr(v.aval, "size", 0) for v in eqn.invars]
-        reduces = name.startswith(("reduce", "dot")) and max(sizes) >= _LIBRARY_SIZE
-        if name.startswith(_NOT_IN_KERNELS) or (reduces and not _options_apply.get()):
-            return False
-        if not all(map(_fits_in_kernel, jaxprs_in_params(eqn.params))):
-            return False
-    return True
+    return all(
+        eqn.primitive.name in IN_KERNELS
+        and not _goes_to_library(eqn)
+        and all(map(_fits_in_kernel, jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
 
 
 def one_kernel(function: F, otherwise: F | None = None) -> F:
@@ -124,24 +109,22 @@ def one_kernel(function: F, otherwise: F | None = None) -> F:
     of each iteration, which is about ten times slower, and compiles each on its own. Where no
     kernel can be had, ``otherwise`` stands in for ``function``. The result must not be vmapped.
     """
-    otherwise = otherwise or function
+    otherwise, inside = otherwise or function, jax.jit(_with_flag(_in_kernel, function))
 
     def dispatched(*args: Any) -> Any:
         if in_kernel():
-            return function(*args)
-        inside = jax.jit(_with_flag(_in_kernel, function))
-        wanted = TUNED and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
+            return inside(*args)
+        wanted = not jax.config.jax_disable_jit and compiler.abilities().kernels  # type: ignore[attr-defined]
         if not (wanted and _fits_in_kernel(inside.trace(*args).jaxpr.jaxpr)):
             return otherwise(*args)
-
-        def marked(*args: Any) -> Any:
-            # XLA aborts on a kernel with an unused argument. The inner call is a use of every
-            # one, and the barrier keeps XLA from putting a constant in the place of any.
-            result = jax.jit(_apart(inside))(*jax.tree.map(lax.optimization_barrier, args))
-            return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
-
+        marked = functools.partial(compiler.as_kernel, inside)
         if _options_apply.get():
             return marked(*args)
         return lax.platform_dependent(*args, cpu=marked, default=otherwise)
 
     return cast(F, dispatched)
+
+
+def kernel_for_each(function: F) -> F:
+    """:func:`one_kernel` for a function of one problem, which ``vmap`` then calls in turn."""
+    return cast(F, sequential_vmap(one_kernel(function)))

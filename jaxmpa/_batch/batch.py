@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxmpa import _engines as engines
-from jaxmpa._backend import xla
+from jaxmpa._backend import calls
 from jaxmpa._backend.devices import devices_for
 from jaxmpa._batch import planning, processes
 from jaxmpa._fit import inputs
-from jaxmpa._fit.problem import Problem, check, history_size, narrow
+from jaxmpa._fit.problem import Problem, history_size
 from jaxmpa._fit.program import solve_batch
-from jaxmpa._fit.training import DEFAULT, as_problem, leading_axes
+from jaxmpa._fit.training import DEFAULT
 from jaxmpa.config import NUMERIC, Config, altered, split_schedule
 from jaxmpa.result import Fit
 from jaxmpa.status import warn_on_failure
@@ -34,7 +35,7 @@ class Options(TypedDict, total=False):
         progress: show a bar on runs of more than a few seconds (the default).
     """
 
-    engine: Literal["auto", "seek", "lanes", "fused", "fused-interpreted"]
+    engine: engines.Engine
     chunk_size: int | None
     memory_budget: float | None
     progress: bool
@@ -72,15 +73,14 @@ class Batch(NamedTuple):
     @staticmethod
     def of(problem: Problem, n_rows: int) -> Batch:
         """Check the shapes, for fits of at most ``n_rows`` rows."""
-        if xla.is_traced(problem):
+        if calls.is_traced(problem):
             raise ValueError("a batch runs outside jit and vmap; inside them, use jax.vmap(fit)")
-        check(problem, n_rows)
-        axes = leading_axes(problem)
+        problem.check(n_rows)
+        axes = problem.leading_axes()
         try:
             shape = np.broadcast_shapes(*set(axes.values()))
         except ValueError:
-            given = {name: lead for name, lead in axes.items() if lead}
-            raise ValueError(f"the leading axes do not broadcast: {given}") from None
+            raise ValueError(f"the leading axes do not broadcast: {axes}") from None
         if 0 in shape:
             raise ValueError(f"the batch is empty: its shape is {shape}")
         config, schedule = split_schedule(problem.config)
@@ -90,18 +90,12 @@ class Batch(NamedTuple):
 
     def load(self, flat: Indices) -> Problem:
         """The problems with these flat indices, each argument with one leading axis."""
-        seed, X, y, weight, initial, config = self.problem
-        initial_rank = 0 if initial is None else len(config.algorithm.initial_shape(1))
-        parts = [
-            None if array is None else pick(array, rank, self.shape, flat)
-            for array, rank in ((seed, 1), (X, 2), (y, 1), (weight, 1), (initial, initial_rank))
-        ]
-        varied = {
-            name: pick(value, 0, self.shape, flat)
-            for name in NUMERIC
-            if getattr(value := getattr(config, name), "shape", ())
+        parts = {
+            name: pick(array, rank, self.shape, flat)
+            for name, (array, rank) in self.problem.arrays().items()
         }
-        return Problem(*parts, config=altered(config, **varied))
+        settings = {name: parts.pop(name) for name in NUMERIC if name in parts}
+        return self.problem._replace(**parts, config=altered(self.problem.config, **settings))
 
     def run(self, program: Any, load: Any, shape: tuple[int, ...], options: Options) -> Any:
         """Run ``program`` on what ``load`` reads, for every problem of ``shape``."""
@@ -110,12 +104,12 @@ class Batch(NamedTuple):
         engine = options.get("engine", "auto")
         engines.check(engine, self.devices[0])
         limits = options.get("chunk_size"), options.get("memory_budget")
-        where = planning.plan(math.prod(shape), self._cost(), self.devices, *limits)
+        plan = planning.plan(math.prod(shape), self._cost(), self.devices, *limits)
         if engine == "fused-interpreted":  # the interpreter's memory is global
-            where = where._replace(workers=1, chunk=math.prod(shape))
-        call = functools.partial(program, engine=engine, platform=where.platform)
+            plan = plan._replace(workers=1, chunk=math.prod(shape))
+        call = functools.partial(program, engine=engine, platform=plan.platform)
         progress = options.get("progress", True)
-        return processes.run(lambda part: call(part, self.schedule), load, shape, where, progress)
+        return processes.run(lambda part: call(part, self.schedule), load, shape, plan, progress)
 
     def _cost(self) -> planning.Cost:
         config, (n, d) = self.problem.config, self.problem.X.shape[-2:]
@@ -134,23 +128,23 @@ def _on_host_if_cpu(device: Any, leaf: Any) -> Any:
     return np.asarray(leaf) if on_cpu else leaf
 
 
-_solve = xla.program(solve_batch, "engine", "platform")
+_solve = calls.program(solve_batch, wait=False)
 
 
 def solve(problem: Problem, options: Options) -> Fit:
     """Every fit that the leading axes of ``problem`` call for. Failures are left to the caller."""
     batch = Batch.of(problem, problem.X.shape[-2])
-    return batch.run(_solve, lambda flat: narrow(batch.load(flat)), batch.shape, options)
+    return batch.run(_solve, lambda flat: batch.load(flat).narrowed(), batch.shape, options)
 
 
 def fit_batch(
     keys: Array,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     config: Config = DEFAULT,
     *,
-    sample_weight: Any = None,
-    initial_points: Any = None,
+    sample_weight: ArrayLike | None = None,
+    initial_points: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> Fit:
     """Train many classifiers, on every core, device and process.
@@ -168,6 +162,6 @@ def fit_batch(
     >>> fit_batch(keys, [[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1], rates).shape
     (2, 3)
     """
-    fits = solve(as_problem(keys, X, y, sample_weight, initial_points, config), options)
+    fits = solve(Problem.of(keys, X, y, sample_weight, initial_points, config), options)
     warn_on_failure(fits.status)
     return fits

@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmpa._backend.arrays import with_leading_axes
+from jaxmpa._backend.calls import with_these_settings
 from jaxmpa._batch.planning import Plan
-from jaxmpa._engines import with_leading_axes
 from jaxmpa._fit.inputs import aligned
 
 _AHEAD = 4  # chunks queued for each worker
@@ -29,40 +30,42 @@ def _threads(workers: int) -> ThreadPoolExecutor:
 
 
 def _launcher(
-    program: Callable[[Any], Any], load: Callable[[Any], Any], where: Plan, size: int
+    program: Callable[[Any], Any], load: Callable[[Any], Any], plan: Plan, size: int
 ) -> Callable[[int], Any]:
     """A function that starts one chunk. The last overlaps, to be of full size."""
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
     # Threads would only take turns at the Python code of loading, so a brief batch has one load.
-    whole = load(range(size)) if where.brief else None
+    whole = load(range(size)) if plan.brief else None
 
     def part(first: int) -> Any:
         if whole is None:
-            return load(range(first, first + where.chunk))
-        rows = slice(first, first + where.chunk)
-        return jax.tree.map(lambda leaf: leaf[rows] if len(leaf) > where.chunk else leaf, whole)
+            return load(range(first, first + plan.chunk))
+        rows = slice(first, first + plan.chunk)
+        return jax.tree.map(
+            lambda leaf: leaf[rows] if np.shape(leaf)[:1] == (size,) else leaf, whole
+        )
 
+    @with_these_settings
     def launch(turn: int) -> Any:
-        device = where.devices[turn % len(where.devices)]
-        with jax.enable_x64(x64), jax.default_device(device):  # settings of each thread
-            batch = part(min(turn * where.chunk, size - where.chunk))
-            return program(jax.device_put(batch, device) if len(where.devices) > 1 else batch)
+        device = plan.devices[turn % len(plan.devices)]
+        with jax.default_device(device):
+            batch = part(min(turn * plan.chunk, size - plan.chunk))
+            return program(jax.device_put(batch, device) if len(plan.devices) > 1 else batch)
 
     return launch
 
 
-def _in_order(launch: Callable[[int], Any], count: int, where: Plan) -> Iterator[Any]:
+def _in_order(launch: Callable[[int], Any], count: int, plan: Plan) -> Iterator[Any]:
     """The finished result of each chunk, with only a few under way at a time."""
 
     def work(turn: int) -> Any:
         result = jax.block_until_ready(launch(turn))
-        return jax.tree.map(np.asarray, result) if where.platform == "cpu" else result
+        return jax.tree.map(np.asarray, result) if plan.platform == "cpu" else result
 
-    pool, futures = _threads(where.workers), collections.deque()
+    pool, futures = _threads(plan.workers), collections.deque()
     try:
         for turn in range(count):
             futures.append(pool.submit(work, turn))
-            if len(futures) >= _AHEAD * where.workers:
+            if len(futures) >= _AHEAD * plan.workers:
                 yield futures.popleft().result()
         while futures:
             yield futures.popleft().result()
@@ -96,25 +99,25 @@ def _concatenated(parts: list[Any], shape: tuple[int, ...]) -> Any:
     return with_leading_axes(jax.tree.map(join, *parts), 1, shape)
 
 
-def _join_on_device(parts: list[Any], shape: tuple[int, ...], where: Plan) -> Any:
+def _join_on_device(parts: list[Any], shape: tuple[int, ...], plan: Plan) -> Any:
     if len(parts) == 1 and len(shape) == 1:
         return parts[0]
-    with jax.default_device(where.devices[0]):
-        moved = jax.device_put(parts, where.devices[0]) if len(where.devices) > 1 else parts
+    with jax.default_device(plan.devices[0]):
+        moved = jax.device_put(parts, plan.devices[0]) if len(plan.devices) > 1 else parts
         return _concatenated(moved, shape)
 
 
-def _join_on_host(results: Iterator[Any], shape: tuple[int, ...], where: Plan) -> Any:
+def _join_on_host(results: Iterator[Any], shape: tuple[int, ...], plan: Plan) -> Any:
     """Each result is copied to its place as it comes, so that the output is held only once."""
     total = math.prod(shape)
     outputs, structure = [], None
-    for first, result in zip(range(0, total, where.chunk), results, strict=True):
+    for first, result in zip(range(0, total, plan.chunk), results, strict=True):
         leaves, structure = jax.tree.flatten(result)
         outputs = outputs or [aligned((total, *a.shape[1:]), a.dtype) for a in leaves]
         for output, leaf in zip(outputs, leaves, strict=True):
-            output[first : first + where.chunk] = leaf[max(first + where.chunk - total, 0) :]
+            output[first : first + plan.chunk] = leaf[max(first + plan.chunk - total, 0) :]
     assert structure is not None
-    with jax.default_device(where.devices[0]):
+    with jax.default_device(plan.devices[0]):
         return jax.device_put(with_leading_axes(jax.tree.unflatten(structure, outputs), 1, shape))
 
 
@@ -122,17 +125,17 @@ def run(
     program: Callable[[Any], Any],
     load: Callable[[Any], Any],
     shape: tuple[int, ...],
-    where: Plan,
+    plan: Plan,
     progress: bool,
 ) -> Any:
     """``program(load(indices))`` for every flat index of ``shape``, as JAX arrays in that shape."""
     size = math.prod(shape)
-    launch, count = _launcher(program, load, where, size), -(-size // where.chunk)
-    if where.brief:  # waking a thread is dear, so nothing waits for a result
-        parts = [launch(0), *_threads(where.workers).map(launch, range(1, count))]
-        return _join_on_device(parts, shape, where)
-    with contextlib.closing(_in_order(launch, count, where)) as results:  # type: ignore[arg-type]
-        results = _with_progress(results, size, where.chunk) if progress else results
-        if where.platform == "cpu":
-            return _join_on_host(results, shape, where)
-        return _join_on_device(list(results), shape, where)
+    launch, count = _launcher(program, load, plan, size), -(-size // plan.chunk)
+    if plan.brief:  # waking a thread is dear, so nothing waits for a result
+        parts = [launch(0), *_threads(plan.workers).map(launch, range(1, count))]
+        return _join_on_device(parts, shape, plan)
+    with contextlib.closing(_in_order(launch, count, plan)) as results:  # type: ignore[arg-type]
+        results = _with_progress(results, size, plan.chunk) if progress else results
+        if plan.platform == "cpu":
+            return _join_on_host(results, shape, plan)
+        return _join_on_device(list(results), shape, plan)

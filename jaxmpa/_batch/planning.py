@@ -63,7 +63,8 @@ def plan(
         )
     else:
         workers = len(devices)
-        most = (memory or devices[0].memory_stats()["bytes_limit"] / 4) / cost.bytes
+        limit = (devices[0].memory_stats() or {}).get("bytes_limit", 4 * _CPU_MEMORY)
+        most = (memory or limit / 4) / cost.bytes
     if chunk is None:
         # Chunks are launched one after another, so a little work is best not spread too thin.
         worthwhile = math.ceil(math.sqrt(share * cost.seconds / _LAUNCH_SECONDS))

@@ -26,13 +26,13 @@ def run(
     program: Callable[[Any], Any],
     load: Callable[[Any], Any],
     shape: tuple[int, ...],
-    where: Plan,
+    plan: Plan,
     progress: bool,
 ) -> Any:
     """:func:`chunks.run`, where each process takes an equal share and all receive the whole."""
     size, processes = math.prod(shape), jax.process_count()
     if processes == 1:
-        return chunks.run(program, load, shape, where, progress)
+        return chunks.run(program, load, shape, plan, progress)
     _check_agreement(load(np.array([0, size // 2, size - 1])), size)
     share = -(-size // processes)
     firsts = np.minimum(np.arange(processes) * share, size - share)  # the last share may overlap
@@ -41,9 +41,9 @@ def run(
     def load_mine(part: range) -> Any:
         return load(range(first + part.start, first + part.stop))
 
-    mine = chunks.run(program, load_mine, (share,), where, shown)
+    mine = chunks.run(program, load_mine, (share,), plan, shown)
     shares = process_allgather(jax.device_get(mine))
     flat = np.arange(size).reshape(shape)
     owner = flat // share
-    with jax.default_device(where.devices[0]):
+    with jax.default_device(plan.devices[0]):
         return jax.device_put(jax.tree.map(lambda a: a[owner, flat - firsts[owner]], shares))

@@ -1,14 +1,14 @@
 """Engines decide in what order and shape to call a rule. They know no rule by name."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
-import jax
 from jax import lax
 
 from jaxmpa._engines import lanes, seek
 from jaxmpa._engines.epoch import Progress, Task
 
-ENGINES = ("auto", "seek", "lanes", "fused", "fused-interpreted")
+Engine = Literal["auto", "seek", "lanes", "fused", "fused-interpreted"]
+ENGINES = get_args(Engine)
 
 
 def check(engine: str, device: Any) -> None:
@@ -41,8 +41,3 @@ def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     if engine == "auto" and _fused().suits(tasks, now):  # under a jit, the platform was a guess
         return lax.platform_dependent(tasks, now, cuda=_fused().train, default=portable)
     return portable(tasks, now)
-
-
-def with_leading_axes(tree: Any, count: int, shape: tuple[int, ...]) -> Any:
-    """``tree`` with the first ``count`` axes of every leaf reshaped to ``shape``."""
-    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[count:]), tree)

@@ -12,6 +12,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxmpa._engines import lanes, scalars
 from jaxmpa._engines.epoch import FIRST, Progress, Task, visit
+from jaxmpa.config import Config
 
 LANES = 128
 """The threads of a warpgroup."""
@@ -37,19 +38,21 @@ def _load(ref: Any, index: tuple[Any, ...]) -> Array:
 class _Kernel(lanes.ScalarLanes):
     """The model stays in registers, and the tables are read from device memory."""
 
-    def split(self, tree: Any) -> Any:
+    def hold(self, tree: Any) -> Any:
         return scalars.split(tree, _load)
 
     def call(self, function: Any, *args: Any) -> Any:
         # A constant would otherwise be one value for all lanes, which a loop cannot carry on.
-        return jax.tree.map(lambda a: plgpu.layout_cast(a, _LAYOUT), super().call(function, *args))
+        return jax.tree.map(lambda a: plgpu.layout_cast(a, _LAYOUT), scalars.call(function, *args))
 
     def read(self, table: Any, index: Array) -> Any:
         return scalars.split(table, _load, (index.astype(jnp.int32),))
 
-    def sweep(self, model: Any, count: Array, rate: Array, epoch: Array) -> tuple[Any, Array]:
+    def sweep(
+        self, model: Any, count: Array, rate: Array, epoch: Array, config: Config
+    ) -> tuple[Any, Array]:
         """Rows are loaded a group ahead, since a load takes longer than an update."""
-        n, d = self.tables.rows.x.shape[:2]
+        n, d = self.task.rows.x.shape[:2]
         size = max(k for k in range(1, _ROWS_AHEAD + 1) if n % k == 0 and (k == 1 or d <= 3))
         groups = np.uint32(n // size)
 
@@ -60,7 +63,7 @@ class _Kernel(lanes.ScalarLanes):
         def step(group: Array, carry: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
             (state, rows), ahead = carry, fetch(group + 1)
             for row in rows:
-                state = self.call(visit, *state, *row, rate, self.config)
+                state = self.call(visit, *state, *row, rate, config)
             return state, ahead
 
         return lax.fori_loop(FIRST, groups, step, ((model, count), fetch(jnp.zeros_like(epoch))))[0]
@@ -68,8 +71,8 @@ class _Kernel(lanes.ScalarLanes):
 
 def _kernel(structure: Any, *refs: Any) -> None:
     task, now = jax.tree.unflatten(structure, refs[: structure.num_leaves])
-    driver = _Kernel(task, task.tables.rows.x.shape[0])
-    trained = driver.train(driver.split(now), FIRST, np.uint32(task.terms.config.max_epochs))
+    driver = _Kernel(task, task.rows.x.shape[0])
+    trained = driver.train(driver.hold(now), FIRST, np.uint32(task.config.max_epochs))
     entries = iter(jax.tree.leaves(trained))
     for ref in refs[structure.num_leaves :]:
         for index in np.ndindex(ref.shape[:-1]):
@@ -93,7 +96,7 @@ def _capability(device: Any) -> float:
 
 def _obstacle(tasks: Task, now: Progress) -> str | None:
     """Why the kernel cannot train this batch, if it cannot."""
-    x = tasks.tables.rows.x
+    x = tasks.rows.x
     if x.dtype != jnp.float32:
         return f"computes in float32, not {x.dtype}"
     if lanes.count_operations(tasks, now) > MAX_OPERATIONS:
@@ -106,7 +109,7 @@ def _obstacle(tasks: Task, now: Progress) -> str | None:
 
 def suits(tasks: Task, now: Progress) -> bool:
     """Whether "auto" may take the kernel: only on the hardware and the JAX it has passed on."""
-    x, (_, n, d) = tasks.tables.rows.x, tasks.tables.rows.x.shape
+    x, (_, n, d) = tasks.rows.x, tasks.rows.x.shape
     proven = int(_capability(jax.local_devices()[0])) == 9 and jax.__version_info__ >= (0, 11, 2)
     in_shard_map = jax.typeof(x).manual_axis_type.varying
     roomy = LANES * n * (d + 2) * x.dtype.itemsize <= _MAX_PADDING

@@ -1,5 +1,6 @@
 """The "lanes" engine: ``vmap`` over a block of problems, with the problems on the last axis."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from jax import Array, lax
 from jaxmpa._backend import xla
 from jaxmpa._backend.arrays import put, take
 from jaxmpa._backend.draws import ranked
-from jaxmpa._engines import scalars
+from jaxmpa._engines import graph, scalars
 from jaxmpa._engines.epoch import Driver, Progress, Task, visit
 
 CPU_LANES = 80
@@ -32,39 +33,34 @@ class Lanes(Driver):
         return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
 
 
-class ScalarLanes(Driver):
+class ScalarLanes(Lanes):
     """The same for a small model, each of whose entries is a vector of lanes of its own."""
 
-    def __init__(self, task: Task, n_rows: Array | int) -> None:
-        super().__init__(task._replace(terms=self.split(task.terms)), n_rows)
-
-    def split(self, tree: Any) -> Any:
+    def hold(self, tree: Any) -> Any:
         """Each lanes-last array as its entries."""
         return scalars.split(tree)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """``vmap`` entry by entry."""
-        return scalars.call(function, *args)
-
-    def read(self, table: Any, index: Array) -> Any:
-        """One entry of a table, split."""
-        return scalars.split(super().read(table, index))
+        """``vmap`` entry by entry; or as arrays, if the function has no such form."""
+        try:
+            return scalars.call(function, *args)
+        except NotImplementedError:
+            return self.hold(super().call(function, *scalars.join(args)))
 
 
 def count_operations(tasks: Task, now: Progress) -> float:
     """The scalar operations of one row's visit; infinite if it is too large or odd to count."""
-    if sum(leaf[0].size for leaf in jax.tree.leaves(now.model)) > 200:
+    sizes = [math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(now.model)]
+    if sum(sizes) > 200 or 0 in sizes:
         return np.inf
 
     def spec(tree: Any, skip: int) -> Any:
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[skip:], a.dtype), tree)
 
-    row, slot = spec((tasks.tables.rows, tasks.tables.pool), 2)
-    model, count, rate, config = spec(
-        (now.model, now.n_updates, now.shortfall, tasks.terms.config), 1
-    )
+    row, slot = spec((tasks.rows, tasks.pool), 2)
+    model, count, rate, config = spec((now.model, now.n_updates, now.shortfall, tasks.config), 1)
     try:
-        return len(scalars.trace(visit, model, count, row, slot, rate, config)[0])
+        return len(graph.trace(visit, model, count, row, slot, rate, config)[0])
     except NotImplementedError:
         return np.inf
 
@@ -76,8 +72,7 @@ def is_small(tasks: Task, now: Progress) -> bool:
 
 def pack(tree: Any, chosen: Array) -> Any:
     """The chosen problems of a batch, moved to the last axis."""
-    # In one pass, a GPU would read each number from a different cache line.
-    return jax.tree.map(lambda a: jnp.moveaxis(lax.optimization_barrier(a[chosen]), 0, -1), tree)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[chosen], 0, -1), tree)
 
 
 def unpack(now: Progress, chosen: Array, trained: Progress) -> Progress:
@@ -94,7 +89,7 @@ def unpack(now: Progress, chosen: Array, trained: Progress) -> Progress:
 
 def _train_block(small: bool, task: Task, now: Progress, first: Array, stop: Array) -> Progress:
     # On a GPU a loop of unknown length would wait for the host at every row.
-    n_rows = task.terms.n_rows.max() if xla.in_kernel() else len(task.tables.rows.x)
+    n_rows = task.n_rows.max() if xla.in_kernel() else len(task.rows.x)
     if not small:
         return Lanes(task, n_rows).train(now, first, stop)
     return scalars.join(ScalarLanes(task, n_rows).train(scalars.split(now), first, stop))
@@ -103,7 +98,7 @@ def _train_block(small: bool, task: Task, now: Progress, first: Array, stop: Arr
 def _train(
     train_block: Callable[..., Progress], width: int, tasks: Task, now: Progress
 ) -> Progress:
-    last = np.uint32(tasks.terms.config.max_epochs)
+    last = np.uint32(tasks.config.max_epochs)
 
     def group(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         now, first = carry
@@ -116,10 +111,10 @@ def _train(
             task, lanes = pack((tasks, now), chosen)
             return unpack(now, chosen, train_block(task, lanes, first, stop))
 
-        return lax.fori_loop(jnp.int32(0), -(-count // width), block, now), stop
+        return lax.fori_loop(np.int32(0), -(-count // width), block, now), stop
 
     first = jnp.zeros_like(now.running[0], jnp.uint32)
-    return lax.while_loop(lambda carry: carry[0].running.any(), group, (now, first))[0]
+    return lax.while_loop(lambda carry: (carry[0].running > 0).any(), group, (now, first))[0]
 
 
 def train(tasks: Task, now: Progress, platform: str) -> Progress:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxmpa._backend import xla
 from jaxmpa._engines import vectors
 from jaxmpa._engines.epoch import FIRST, Driver, Progress, Task, is_mistake, learn, margin_of
+from jaxmpa.config import Config
 
 
 class Seek(Driver):
@@ -19,36 +20,48 @@ class Seek(Driver):
         """In the form that SIMD units run best."""
         return vectors.call(function, *args)
 
-    def sweep(self, model: Any, count: Array, rate: Array, epoch: Array) -> tuple[Any, Array]:
+    def sweep(
+        self, model: Any, count: Array, rate: Array, epoch: Array, config: Config
+    ) -> tuple[Any, Array]:
         """An inner loop finds the next mistake, and the outer one learns from it."""
+        n_rows = jnp.asarray(self.n_rows, jnp.uint32)
 
         def next_mistake(model: Any, start: Array) -> Array:
             def passes(i: Array) -> Array:
-                row = self.read(self.tables.rows, i)
-                lam = self.call(margin_of, model, row, self.config)
-                return (i < self.n_rows) & ~is_mistake(lam, row, self.config)
+                row = self.read(self.task.rows, i)
+                lam = self.call(margin_of, model, row, config)
+                return (i < n_rows) & ~is_mistake(lam, row, config)
 
             return lax.while_loop(passes, lambda i: i + 1, start)
 
         def step(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
             model, count, i = carry
             row, slot = vectors.split(self.fetch(i, epoch))
-            lam = self.call(margin_of, model, row, self.config)
-            model = self.call(learn, model, lam, row, slot, rate, self.config)
+            lam = self.call(margin_of, model, row, config)
+            model = self.call(learn, model, lam, row, slot, rate, config)
             return model, count + 1, next_mistake(model, i + 1)
 
-        carry = model, count, next_mistake(model, jnp.zeros_like(self.n_rows))
-        return lax.while_loop(lambda carry: carry[2] < self.n_rows, step, carry)[:2]
+        carry = model, count, next_mistake(model, jnp.zeros_like(n_rows))
+        return lax.while_loop(lambda carry: carry[2] < n_rows, step, carry)[:2]
 
 
-def epochs(task: Task, now: Progress, first: Any, stop: Any) -> Progress:
-    """Epochs ``first`` to ``stop`` of one problem."""
-    trained = Seek(task, task.terms.n_rows).train(vectors.split(now), first, stop)
-    return vectors.join(trained)
+def _epochs(task: Task, now: Progress, first: Any, stop: Any) -> Progress:
+    return vectors.join(Seek(task, task.n_rows).train(vectors.split(now), first, stop))
+
+
+@xla.kernel_for_each
+def next_epoch(task: Task, now: Progress) -> Progress:
+    """One more epoch of one problem."""
+    epoch = now.n_epochs.astype(jnp.uint32)
+    return _epochs(task, now, epoch, epoch + 1)
+
+
+@xla.traced_once
+def _train_one(problem: tuple[Task, Progress]) -> Progress:
+    return _epochs(*problem, first=FIRST, stop=np.uint32(problem[0].config.max_epochs))
 
 
 @xla.one_kernel
 def train(tasks: Task, now: Progress) -> Progress:
     """Train a batch, one problem after another."""
-    last = np.uint32(tasks.terms.config.max_epochs)
-    return xla.in_turn(lambda one: epochs(*one, first=FIRST, stop=last), (tasks, now))
+    return xla.each(_train_one, (tasks, now))

@@ -7,16 +7,17 @@ sums of whole vectors, and a vector is written to memory before it meets a matri
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from jaxmpa._backend import xla
-from jaxmpa._engines.scalars import ELEMENTWISE
+from jaxmpa._backend.primitives import ELEMENTWISE
+from jaxmpa._engines.rewrite import walk
 
 _WIDTH = 16  # the numbers in a SIMD vector
 _GROUP = 16  # columns added in one go: many more would take a loop, which would not be vectorised
@@ -65,49 +66,52 @@ def _total(terms: Array) -> Array:
     return ((p + q) + (r + s)).sum() + rest.sum()
 
 
+def _clamped(k: Array, n_rows: int) -> Array:
+    """JAX would clamp an index to the padding, and not to the last row."""
+    return jnp.minimum(k, n_rows - 1)
+
+
 def _apply(eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
     """One primitive, on and to matrices that are split."""
     name, p = eqn.primitive.name, eqn.params
     shapes = [getattr(v.aval, "shape", ()) for v in (*eqn.invars, *eqn.outvars)]
     arrays = jax.tree.leaves(xs)
     match name, shapes:
-        case "jit", _:
-            return _run(p["jaxpr"], xs)
-        case _, [*_, (m, _)] if name in ELEMENTWISE:
+        case _, [*_, (m, _)] if name in ELEMENTWISE and p.get("out_dtype") is None:
             return [Columns(ELEMENTWISE[name](*arrays), m)]
+        case "integer_pow", [_, (m, _)]:
+            return [Columns(lax.integer_pow(arrays[0], p["y"]), m)]
         case "reduce_sum", [(m, _), _] if p["axes"] == (1,):
             return [_sum(*arrays)[:m]]
         case "reduce_sum", [(n,), ()] if 12 <= n < 2 * _WIDTH:
             return [_total(*arrays)]
-        case "broadcast_in_dim", [(m,), (_, 1)] if p["broadcast_dimensions"] == (0,):
+        case "broadcast_in_dim", [(m,), (rows, 1)] if rows == m:
             return [Columns(xla.stored(_padded(*arrays))[None], m)]
-        case "broadcast_in_dim", [(_,), (1, _)] if p["broadcast_dimensions"] == (1,):
+        case "broadcast_in_dim", [(d,), (1, width)] if width == d:
             return [Columns(xla.stored(*arrays)[:, None], 1)]
-        case "dynamic_slice", [(_, d), (), (), (1, width)] if width == d:  # arrays.take
+        case "dynamic_slice", [(m, d), (), (), (1, width)] if width == d:  # arrays.take
             # Read at once, or the matrix could not be updated in place.
             read = functools.partial(lax.dynamic_index_in_dim, axis=1, allow_negative_indices=False)
-            return [Columns(xla.stage(read)(*arrays[:2]), 1)]
+            return [Columns(xla.stage(read)(arrays[0], _clamped(arrays[1], m)), 1)]
         case "dynamic_update_slice", [(m, d), (1, width), *_] if width == d:  # arrays.put
             put = lax.dynamic_update_index_in_dim
-            return [Columns(put(*arrays[:3], axis=1, allow_negative_indices=False), m)]
-    results = eqn.primitive.bind(*join(xs), **eqn.primitive.get_bind_params(p))
+            return [
+                Columns(
+                    put(*arrays[:2], _clamped(arrays[2], m), axis=1, allow_negative_indices=False),
+                    m,
+                )
+            ]
+    return _as_it_is(eqn, xs)
+
+
+def _as_it_is(eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
+    results = eqn.primitive.bind(*join(xs), **eqn.primitive.get_bind_params(eqn.params))
     return split(results if eqn.primitive.multiple_results else [results])
-
-
-def _run(closed: ClosedJaxpr, inputs: Sequence[Any]) -> list[Any]:
-    jaxpr, given = closed.jaxpr, [*split(closed.consts), *inputs]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
-
-    def value(v: Any) -> Any:
-        return v.val if isinstance(v, Literal) else values[v]
-
-    for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, _apply(eqn, [value(v) for v in eqn.invars]), strict=True))
-    return [value(v) for v in jaxpr.outvars]
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
     """``function``, on and to pytrees whose matrices are :func:`split`."""
     closed, results = jax.make_jaxpr(function, return_shape=True)(*jax.eval_shape(join, args))
-    outputs = _run(closed, jax.tree.leaves(args, is_leaf=_is_columns))
+    inputs = jax.tree.leaves(args, is_leaf=_is_columns)
+    outputs = walk(closed, inputs, _apply, lambda value, _: split(value))
     return jax.tree.unflatten(jax.tree.structure(results), outputs)

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
 
 from jaxmpa._backend import xla
+from jaxmpa._backend.derivatives import differentiated_as
 from jaxmpa._backend.draws import ranked
-from jaxmpa._engines.epoch import Driver, Progress, Task, survey, target_of, visit
-from jaxmpa._fit.problem import State, boundary_of, conclude
+from jaxmpa._engines.epoch import Driver, Progress, Task, tally_all, target_of, visit
+from jaxmpa._fit.state import State, boundary_of, conclude
+from jaxmpa.config import Config
 from jaxmpa.result import Fit, History
 
 
@@ -20,29 +21,31 @@ class _Recorder(Driver):
 
     steps: Any
 
-    def sweep(self, model: Any, count: Array, rate: Array, epoch: Array) -> tuple[Any, Array]:
+    def sweep(
+        self, model: Any, count: Array, rate: Array, epoch: Array, config: Config
+    ) -> tuple[Any, Array]:
         def step(carry: tuple[Any, Array], i: Array) -> tuple[tuple[Any, Array], Any]:
             row, slot = self.fetch(i, epoch)
-            after = visit(*carry, row, slot, rate, self.config)
+            after = visit(*carry, row, slot, rate, config)
             return after, (after[0], after[1] > carry[1], target_of(row, slot))
 
-        rows = jnp.arange(len(self.tables.rows.x), dtype=jnp.uint32)
-        carry, self.steps = lax.scan(step, (model, count), rows)
+        carry, self.steps = lax.scan(step, (model, count), jnp.arange(self.n_rows, dtype="uint32"))
         return carry
 
 
-def _run(task: Task, start: Progress) -> tuple[Progress, Any]:
-    config = task.terms.config
-
+def _record(task: Task, start: Progress) -> tuple[Progress, Any]:
     def epoch(now: Progress, index: Array) -> tuple[Progress, Any]:
-        recorder = _Recorder(task, len(task.tables.rows.x))
+        recorder = _Recorder(task, len(task.rows.x))
         after = recorder.epoch(now, index)
-        if config.history == "epoch":
+        if task.config.history == "epoch":
             return after, after.model
         models, moved, targets = recorder.steps
         return after, (models, moved & (now.running > 0), targets)
 
-    return lax.scan(epoch, start, jnp.arange(config.max_epochs, dtype=jnp.uint32))
+    return lax.scan(epoch, start, jnp.arange(task.config.max_epochs, dtype=jnp.uint32))
+
+
+_run = differentiated_as(_record, xla.kernel_for_each(_record))
 
 
 def _prepend(first: Any, rest: Any) -> Any:
@@ -51,8 +54,8 @@ def _prepend(first: Any, rest: Any) -> Any:
 
 def train_with_history(state: State) -> Fit:
     """Train one problem to the end, recording what ``Config.history`` asks for."""
-    config, first = state.task.terms.config, state.progress.model
-    progress, steps = sequential_vmap(xla.one_kernel(_run))(state.task, state.progress)
+    config, first = state.task.config, state.progress.model
+    progress, steps = _run(state.task, state.progress)
     row = target = None
     if config.history == "epoch":
         models = _prepend(first, steps)
@@ -70,7 +73,7 @@ def train_with_history(state: State) -> Fit:
 
     def describe(model: Any) -> tuple[Any, Array]:
         boundary, status = boundary_of(model, state)
-        errors = survey(model, state.task.tables.rows, config)[0].errors
+        errors = tally_all(model, state.task.rows, config)[0].errors
         return boundary, jnp.where(status == 0, errors, jnp.nan)
 
     boundaries, errors = lax.map(describe, models, batch_size=64)

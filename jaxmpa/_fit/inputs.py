@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
+
+from jaxmpa._backend.arrays import over_largest
 
 AnyArray = np.ndarray | jax.Array
 
 MAX_DIMENSION = 4096
 """Training holds square matrices whose side is the smaller of the rows and the features."""
-
-FAINT = 1e-30
-"""Values below this are too near the end of float32's range to be centred and scaled."""
 
 _key_data = jax.jit(jax.random.key_data)  # a third of the time
 
@@ -65,8 +63,8 @@ def as_seeds(keys: Any) -> AnyArray:
         keys = jnp.stack(keys)
     if isinstance(keys, jax.Array) and jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
         return _key_data(keys)
-    if isinstance(keys, AnyArray) and keys.dtype == np.uint32 and keys.shape[-1:] == (2,):
-        return keys
+    if isinstance(keys, AnyArray) and keys.dtype.name == "uint32" and keys.shape[-1:] == (2,):
+        return keys.astype(np.uint32, copy=False)
     raise ValueError(f"key must come from jax.random.key or jax.random.split, not {keys!r:.60}")
 
 
@@ -158,48 +156,15 @@ def cast(X: AnyArray) -> AnyArray:
 def narrow_weights(weight: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
     """``weight`` in ``dtype``. Only its ratios count, so its own scale may lie out of range."""
     if isinstance(weight, np.ndarray) and weight.dtype.kind == "f":
-        largest = weight.max(-1, keepdims=True).astype(float)
-        weight = weight / np.where(largest > 0, largest, 1)
+        weight = over_largest(weight.astype(float, copy=False))
     return weight.astype(dtype)
 
 
 def narrow_labels(y: AnyArray) -> AnyArray:
     """``y`` in a dtype that JAX holds, provided that no label changes."""
-    narrowed = y.astype(jax.dtypes.canonicalize_dtype(y.dtype), copy=False)
-    if narrowed.dtype != y.dtype and not np.array_equal(narrowed, y, y.dtype.kind == "f"):
+    exotic = y.dtype.kind == "V" or y.dtype.itemsize > 8  # such as bfloat16, which no file can hold
+    dtype = np.float64 if exotic else y.dtype.newbyteorder("=")
+    narrowed = y.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False)
+    if narrowed.itemsize < y.itemsize and not np.array_equal(narrowed, y, y.dtype.kind == "f"):
         raise ValueError("y holds labels that 32 bits cannot; recode them, or use MPAClassifier")
     return narrowed
-
-
-def loses_precision(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) -> np.ndarray:
-    """For each problem of ``X (..., n, d)``: would rounding to ``dtype`` blur a column?"""
-    if isinstance(X, jax.Array) or np.can_cast(X.dtype, dtype):
-        return np.zeros((1,) * (X.ndim - 2), bool)
-    live = None if weight is None or isinstance(weight, jax.core.Tracer) else np.asarray(weight) > 0
-    if live is not None and live.shape != X.shape[:-1]:  # one of the two is shared by a batch
-        shape = np.broadcast_shapes(live.shape, X.shape[:-1])
-        live, X = np.broadcast_to(live, shape), np.broadcast_to(X, (*shape, X.shape[-1]))
-    lost = np.zeros(X.shape[:-2], bool)
-    few = X[..., :4, :]
-    if live is not None and not live[..., :4].all():
-        few = np.take_along_axis(X, np.argsort(~live, stable=True)[..., :4, None], -2)
-    with np.errstate(all="ignore"):
-        # A column is looked at in full only if a few of its values lie close, or very near zero.
-        few = np.moveaxis(few, -2, 0).astype(float, order="C")
-        sizes, gaps = np.abs(few[1:]), np.abs(few[1:] - few[:-1])
-        close = (gaps < 1e-4 * sizes) & ((gaps > 0) | (sizes > 1e5))
-        suspect = (close | ((sizes > 0) & (sizes < FAINT))).any(0)
-        for *problem, column in np.argwhere(suspect) if suspect.any() else ():
-            values = X[(*problem, slice(None), column)].astype(float)
-            values = values if live is None else values[live[tuple(problem)]]
-            lost[tuple(problem)] |= len(values) > 0 and _blurred(values, dtype)
-    return lost
-
-
-def _blurred(values: np.ndarray, dtype: np.dtype[Any]) -> bool:
-    """Whether rounding distorts most distances from the median, which no outlier can hide."""
-    rounded = np.where(np.abs(values) < 1e-36, 0, values.astype(dtype))
-    middle = values.argpartition(len(values) // 2)[len(values) // 2]
-    exact = values - values[middle]
-    distorted = np.abs(rounded - rounded[middle] - exact) > 0.1 * np.abs(exact)
-    return bool(2 * distorted.sum() > np.count_nonzero(exact))

@@ -8,69 +8,67 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
-from jax.sharding import PartitionSpec
 
 from jaxmpa import _engines as engines
-from jaxmpa._backend import linalg, xla
+from jaxmpa._backend import linalg, sharding, xla
+from jaxmpa._backend.arrays import with_leading_axes
+from jaxmpa._backend.derivatives import differentiated_as
+from jaxmpa._engines import plain
 from jaxmpa._fit.history import train_with_history
-from jaxmpa._fit.problem import Narrowed, conclude, prepare
+from jaxmpa._fit.problem import Problem
+from jaxmpa._fit.state import conclude, prepare
 from jaxmpa.result import Fit
 
 _KERNEL_NUMBERS = 1 << 17  # a larger problem is better off with library products on every core
 
+_prepare, _conclude = xla.traced_once(prepare), xla.traced_once(conclude)
+
 
 def _each(function: Callable[..., Any], batch: Any, *shared: Any, small: bool) -> Any:
     """Map over a batch. Small problems go one by one through a kernel, and stay in the cache."""
-
-    def in_turn(batch: Any, *shared: Any) -> Any:
-        return xla.in_turn(lambda one: function(one, *shared), batch)
-
-    alone = len(jax.tree.leaves(batch)[0]) == 1
-    together = in_turn if alone else jax.vmap(function, (0, *(None for _ in shared)))
-    return (xla.one_kernel(in_turn, together) if small else together)(batch, *shared)
+    in_turn, at_once = partial(xla.each, function), partial(xla.each, function, at_once=True)
+    return (xla.one_kernel(in_turn, at_once) if small else at_once)(batch, *shared)
 
 
-def solve_batch(batch: Narrowed, schedule: Array | None, *, engine: str, platform: str) -> Fit:
-    """Fit the problems along the first axis."""
-    size, (n, d) = max(map(len, jax.tree.leaves(batch))), batch.X.shape[1:]
+def solve_batch(batch: Problem, schedule: Array | None, *, engine: str, platform: str) -> Fit:
+    """Fit narrowed problems along the first axis. Shared arrays have 1 there, or are scalars."""
+    size = max(len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim)
     batch = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape[1:])), batch)
+    n, d = batch.X.shape[1:]
     small = platform == "cpu" and d <= min(n, linalg.SMALL) and n * d <= _KERNEL_NUMBERS
-    states = _each(prepare, batch, schedule, small=small)
-    if states.task.terms.config.history:
+    states = _each(_prepare, batch, schedule, small=small)
+    if batch.config.history:
         return jax.vmap(train_with_history)(states)
     progress = engines.train(states.task, states.progress, engine, platform)
-    return _each(conclude, states._replace(progress=progress), small=small)
+    return _each(_conclude, states._replace(progress=progress), small=small)
 
 
-def _by_device(solve: Callable[[Narrowed, Any], Fit], batch: Narrowed, schedule: Any) -> Fit:
-    """Give each device of the batch's mesh its own problems: XLA cannot partition a kernel."""
-    shardings = [jax.typeof(leaf).sharding for leaf in jax.tree.leaves(batch)]
-    if any(any(sharding.spec) for sharding in shardings):
-        raise ValueError("fit cannot follow Explicit mesh axes; use Auto ones, or jax.shard_map")
-    mesh = max((sharding.mesh for sharding in shardings), key=lambda mesh: mesh.size)
-    if mesh.size <= 1 or not mesh.are_all_axes_auto:
-        return solve(batch, schedule)
-    spec = PartitionSpec(mesh.axis_names if len(batch.X) % mesh.size == 0 else None)
-    specs = {"in_specs": (spec, PartitionSpec()), "out_specs": spec}
-    return jax.shard_map(solve, mesh=mesh, **specs)(batch, schedule)
+def _solve_plainly(problem: Problem, schedule: Array | None) -> Fit:
+    state = _prepare(problem, schedule)
+    if problem.config.history:
+        return train_with_history(state)
+    return conclude(state._replace(progress=plain.train(state.task, state.progress)))
 
 
-def solve_one(problem: Narrowed, schedule: Array | None, *, platform: str) -> Fit:
+def solve_one(problem: Problem, schedule: Array | None, *, platform: str) -> Fit:
     """Fit one problem. Under ``vmap``, however nested, the whole batch goes to one engine."""
 
     @custom_vmap
-    def solve(batch: Narrowed, schedule: Array | None) -> Fit:
-        return _by_device(partial(solve_batch, engine="auto", platform=platform), batch, schedule)
+    def solve(batch: Problem, schedule: Array | None) -> Fit:
+        on_device = partial(solve_batch, engine="auto", platform=platform)
+        return sharding.by_device(on_device, batch, schedule)
 
     @solve.def_vmap
-    def _(size: int, batched: list[Any], batch: Narrowed, schedule: Array | None) -> Any:
+    def _(size: int, batched: list[Any], batch: Problem, schedule: Array | None) -> Any:
         def widen(is_batched: bool, leaf: Array) -> Array:
             return leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
 
         batch = jax.tree.map(widen, batched[0], batch)
         shape = batch.X.shape[:2]
-        fits = solve(engines.with_leading_axes(batch, 2, (size * shape[1],)), schedule)
-        return engines.with_leading_axes(fits, 1, shape), jax.tree.map(lambda _: True, fits)
+        fits = solve(with_leading_axes(batch, 2, (size * shape[1],)), schedule)
+        return with_leading_axes(fits, 1, shape), jax.tree.map(lambda _: True, fits)
 
-    batch = engines.with_leading_axes(problem, 0, (1,))
-    return engines.with_leading_axes(solve(batch, schedule), 1, ())
+    def solve_fast(problem: Problem, schedule: Array | None) -> Fit:
+        return with_leading_axes(solve(with_leading_axes(problem, 0, (1,)), schedule), 1, ())
+
+    return differentiated_as(_solve_plainly, solve_fast)(problem, schedule)

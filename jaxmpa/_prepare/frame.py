@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.typing import DTypeLike
 
-from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import TINY, dot, matmul
+from jaxmpa._backend.arrays import TINY, dot, matmul, transformed
 from jaxmpa._backend.linalg import inverse_root, orthonormal_basis
 from jaxmpa._prepare import outliers
 from jaxmpa._prepare.rows import Rows
@@ -35,18 +35,31 @@ class Frame(NamedTuple):
 
     def enter(self, x: Array) -> Array:
         """The caller's points in this frame."""
-        z = (x - self.origin - self.centre) / self.scale
+        origin, centre, scale = self._against(x)
+        z = (x - origin - centre) / scale
         return z if self.forward is None else matmul(z, self.forward)
 
     def leave(self, z: Array) -> Array:
         """This frame's points in the caller's coordinates."""
         z = z if self.backward is None else matmul(z, self.backward)
-        return z * self.scale + self.centre + self.origin
+        origin, centre, scale = self._against(z)
+        return z * scale + centre + origin
 
     def coefficients(self, normal: Array) -> Array:
         """The w for which w · (x − origin − centre) equals ``normal`` · z."""
         normal = normal if self.forward is None else matmul(normal, self.forward.T)
-        return jnp.where(self.varying, normal / self.scale, 0)
+        varying, scale = (lax.broadcast_to_rank(a, normal.ndim) for a in (self.varying, self.scale))
+        return jnp.where(varying, normal / scale, 0)
+
+    def _against(self, points: Array) -> list[Array]:
+        parts = self.origin, self.centre, self.scale
+        return [lax.broadcast_to_rank(part, points.ndim) for part in parts]
+
+
+def round_off(dtype: DTypeLike) -> float:
+    """How far, relative to its size, a computed constant may stray: 0.1 + 0.2 is not 0.3."""
+    info = jnp.finfo(dtype)
+    return float(info.eps) * (32 if info.bits == 64 else 4)
 
 
 def identity(rows: Rows) -> Frame:
@@ -57,7 +70,7 @@ def identity(rows: Rows) -> Frame:
 
 def _by_class(rows: Rows, means: Array) -> Array:
     """Each row's class mean: ``(d, n)``."""
-    return jnp.where(rows.sign > 0, means[1, :, None], means[0, :, None])
+    return jnp.where(rows.sign[None] > 0, means[1, :, None], means[0, :, None])
 
 
 def centred(rows: Rows) -> tuple[Frame, Rows]:
@@ -66,7 +79,7 @@ def centred(rows: Rows) -> tuple[Frame, Rows]:
     rows = rows._replace(x=rows.x - origin[:, None])
     frame = identity(rows)
     centre = frame.means.mean(0)
-    frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre)
+    frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
     return frame, rows._replace(x=rows.x - centre[:, None])
 
 
@@ -74,15 +87,17 @@ def scaled(rows: Rows) -> tuple[Frame, Rows]:
     """Clip gross outliers, centre, and divide each column by its within-class deviation."""
     origin = outliers.typical(rows)
     x, largest = outliers.tamed(rows._replace(x=rows.x - origin[:, None]))
-    varying = largest > 0
+    varying = largest > round_off(x.dtype) * jnp.abs(origin)
+    x = jnp.where(varying[:, None], x, 0)
     largest = jnp.where(varying, largest, 1)
     rows = rows._replace(x=x / largest[:, None])  # squares now stay in range
     means = rows.means
-    within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1) / rows.n_live
+    within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1)
+    within /= rows.n_live.astype(x.dtype)
     overall = within + jnp.square(means[1] - means[0]) / 4
     deviation = jnp.where(varying, jnp.sqrt(jnp.maximum(within, _DEVIATION_FLOOR**2 * overall)), 1)
     centre = means.mean(0)
-    means = (means - centre) / deviation
+    means = (means - centre[None]) / deviation[None]
     frame = Frame(
         origin, centre * largest, deviation * largest, None, None, varying, varying, means
     )
@@ -92,14 +107,14 @@ def scaled(rows: Rows) -> tuple[Frame, Rows]:
 def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """With more features than rows, rotate into the n − 1 dimensions that the rows span."""
     basis = orthonormal_basis(rows.x)
-    active = jnp.arange(basis.shape[1]) < rows.n_live - 1
-    basis = jnp.where(active, basis, 0)
+    active = jnp.arange(basis.shape[1], dtype=jnp.int32) < rows.n_live - 1
+    basis = jnp.where(active[None], basis, 0)
     means = matmul(frame.means, basis)
     frame = frame._replace(forward=basis, backward=basis.T, active=active, means=means)
     return frame, rows._replace(x=matmul(basis.T, rows.x))
 
 
-def shrunk_covariance(residuals: Rows, n_features: Array) -> Array:
+def shrunk_covariance(residuals: Rows, n_features: Array, shrinkage: Array | None) -> Array:
     """The covariance of rows about zero, with oracle approximating shrinkage and a ridge."""
     count = residuals.n_live.astype(residuals.x.dtype)
     covariance = matmul(residuals.weigh(residuals.x), residuals.x.T) / count
@@ -107,18 +122,18 @@ def shrunk_covariance(residuals: Rows, n_features: Array) -> Array:
     p = jnp.maximum(n_features, 1).astype(covariance.dtype)
     trace, squares = jnp.trace(covariance), jnp.square(covariance).sum()
     excess = jnp.maximum((n + 1) * (squares - trace**2 / p), TINY)
-    shrinkage = jnp.minimum((squares + trace**2) / excess, 1)
+    if shrinkage is None:
+        shrinkage = jnp.minimum((squares + trace**2) / excess, 1)
     ridge = shrinkage * trace / p + _RIDGE
     return (1 - shrinkage) * covariance + ridge * jnp.eye(len(covariance), dtype=ridge.dtype)
 
 
-def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
+def whitened(frame: Frame, rows: Rows, shrinkage: Array | None) -> tuple[Frame, Rows]:
     """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
     residuals = rows._replace(x=rows.x - _by_class(rows, frame.means))
-    covariance = shrunk_covariance(residuals, frame.varying.sum())
+    covariance = shrunk_covariance(residuals, frame.varying.sum(), shrinkage)
     whiten = inverse_root(covariance)
-    # Built from the stored residuals, a large problem takes two copies of its rows, not three.
-    white, means = xla.stored(matmul(whiten, residuals.x)), matmul(frame.means, whiten.T)
+    white, means = transformed(whiten, residuals.x), matmul(frame.means, whiten.T)
     rows = rows._replace(x=white + _by_class(rows, means))
     forward, backward = whiten.T, matmul(whiten, covariance)
     if frame.forward is not None and frame.backward is not None:
@@ -126,9 +141,11 @@ def whitened(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     return frame._replace(forward=forward, backward=backward, means=means), rows
 
 
-def choose(kind: str, rows: Rows, span: bool = True) -> tuple[Frame, Rows]:
+def choose(
+    kind: str, rows: Rows, shrinkage: Array | None = None, span: bool = True
+) -> tuple[Frame, Rows]:
     """The frame that ``Config.frame`` names, and the rows in it."""
     frame, rows = centred(rows) if kind == "raw" else scaled(rows)
     if span and rows.x.shape[0] > rows.x.shape[1]:
         frame, rows = spanned(frame, rows)
-    return whitened(frame, rows) if kind == "whitened" else (frame, rows)
+    return whitened(frame, rows, shrinkage) if kind == "whitened" else (frame, rows)

@@ -31,9 +31,8 @@ def _junk_limit(sizes: Array, rows: Rows) -> Array:
     limit = _JUNK * lax.bitcast_convert_type(mean.astype(jnp.int32), jnp.float32).astype(
         sizes.dtype
     )
-    classes = jnp.stack([rows.sign < 0, rows.sign > 0])
-    huge = ((sizes > limit[:, None])[:, None] & classes).sum(2, dtype=jnp.int32)
-    few = (4 * huge <= classes.sum(1, dtype=jnp.int32) + 2).all(1)
+    huge = ((sizes > limit[:, None])[:, None] & rows.in_class[None]).sum(2, dtype=jnp.int32)
+    few = (4 * huge <= rows.in_class.sum(1, dtype=jnp.int32)[None] + 2).all(1)
     return jnp.where(few & (limit > 0), limit, jnp.inf)
 
 
@@ -56,7 +55,7 @@ def tamed(rows: Rows) -> tuple[Array, Array]:
 
     Zeros are never counted, or every entry of a sparse column would be an outlier.
     """
-    sizes = jnp.where(rows.live, jnp.abs(rows.x), 0)
+    sizes = jnp.where(rows.live[None], jnp.abs(rows.x), 0)
     limit = _junk_limit(sizes, rows)[:, None]
     sizes = jnp.where(sizes > limit, 0, sizes)
     largest = jnp.minimum(sizes.max(1), _FENCE * _bulk(sizes[:, :_SAMPLE]))

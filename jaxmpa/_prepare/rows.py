@@ -3,19 +3,35 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxmpa._backend import draws, xla
-from jaxmpa._backend.arrays import dot
+from jaxmpa._backend import draws
+from jaxmpa._backend.arrays import all_finite, as_columns, dot, in_order, over_largest
 from jaxmpa.status import Status
 
 
-class Rows(NamedTuple):
-    """Training rows in visiting order, the live ones first; or one such row.
+def _weighted(values: Array, weight: Array | None) -> Array:
+    return values if weight is None else values * lax.broadcast_to_rank(weight, values.ndim)
 
-    ``x`` is ``(d, n)``, with the rows on the last axis, where sums over them vectorise however
-    few the features. ``sign`` is +1 for the larger label, −1 for the smaller and 0 for an absent
-    row. ``weight`` has mean 1 over the live rows, and is None if the caller gave none.
+
+class Row(NamedTuple):
+    """One row, ``x (d,)``, with the sign and the weight that it has in :class:`Rows`."""
+
+    x: Array
+    sign: Array
+    weight: Array | None
+
+    def weigh(self, value: Array) -> Array:
+        """``value`` times the row's weight."""
+        return _weighted(value, self.weight)
+
+
+class Rows(NamedTuple):
+    """Training rows in visiting order, the live ones first.
+
+    ``x`` is ``(d, n)``: a feature to each line. ``sign`` is +1 for the larger label, −1 for the
+    smaller and 0 for an absent row. ``weight`` has mean 1 over the live rows, and is None if the
+    caller gave none.
     """
 
     x: Array
@@ -23,8 +39,13 @@ class Rows(NamedTuple):
     weight: Array | None
 
     def weigh(self, values: Array) -> Array:
-        """``values``, one to a row, times the rows' weights."""
-        return values if self.weight is None else values * self.weight
+        """``values``, with the rows on their last axis, times the rows' weights."""
+        return _weighted(values, self.weight)
+
+    @property
+    def stacked(self) -> Row:
+        """Every :class:`Row`, along a first axis."""
+        return Row(self.x.T, self.sign, self.weight)
 
     @property
     def live(self) -> Array:
@@ -37,9 +58,14 @@ class Rows(NamedTuple):
         return self.live.sum(dtype=jnp.int32)
 
     @property
+    def in_class(self) -> Array:
+        """Which rows have the smaller label, and which the larger: ``(2, n)``."""
+        return jnp.stack([self.sign < 0, self.sign > 0])
+
+    @property
     def membership(self) -> Array:
-        """Each row's weight in the smaller and in the larger label's class: ``(2, n)``."""
-        return self.weigh(jnp.stack([self.sign < 0, self.sign > 0]).astype(self.x.dtype))
+        """Each row's weight in those two classes."""
+        return self.weigh(self.in_class.astype(self.x.dtype))
 
     @property
     def means(self) -> Array:
@@ -55,25 +81,21 @@ def arrange(
     n_live = jnp.int32(len(X)) if weight is None else (weight > 0).sum(dtype=jnp.int32)
     live = order < n_live
     bad_weights = False if weight is None else ~(jnp.isfinite(weight) & (weight >= 0)).all()
-    if weight is not None or shuffle:
+    if reordered := weight is not None or shuffle:
         # An absent row becomes a copy of a live one, so nothing it holds can reach the fit.
         order = jnp.where(live, order, 0)
         if shuffle:
             order = draws.shuffled(seed, order, n_live)
         if weight is not None:
             order = draws.ranked(weight > 0)[order]
-            weight = jnp.where(live, weight[order] / weight.max(), 0)
+            weight = jnp.where(live, over_largest(weight)[order], 0)
             weight = weight * (n_live.astype(X.dtype) / weight.sum())
-        order = xla.stored(order)
-        X, y = X[order], y[order]
-
-    # Stored, or every pass would gather and transpose anew.
-    x, low, high = xla.stored(X.T), y.min(), y.max()
-    finite = xla.stored(jnp.isfinite(x).all(1))  # by column, so that several cores can help
+    x, y, order = in_order(X, y, order) if reordered else (as_columns(X), y, order)
+    low, high = y.min(), y.max()
     faults = {
         Status.BAD_WEIGHTS: bad_weights,
         Status.NO_ROWS: n_live == 0,
-        Status.NOT_FINITE: ~(finite.all() & jnp.isfinite(y).all()),
+        Status.NOT_FINITE: ~(all_finite(x) & jnp.isfinite(y).all()),
         Status.ONE_CLASS: low == high,
         Status.TOO_MANY_CLASSES: ((y != low) & (y != high)).any(),
     }

@@ -12,7 +12,7 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa.geometry import Plane
 
 POOL_SIZE = 64
-"""Members drawn per class. Row i of epoch e takes slot (i + e) mod 64, the same in every lane."""
+"""The members that are drawn from each class."""
 
 _COINCIDENT = 1e-5  # of a typical row's distance from the centre
 
@@ -21,19 +21,20 @@ class Bisector(NamedTuple):
     """A starting plane, and what it says of the classes.
 
     ``separation`` is the distance between their centres: 0 if those coincide, and the plane then
-    has an arbitrary direction. ``odds`` is the log ratio of their sizes. ``evenness``, at most 1,
-    is the narrower one's spread across the plane over their pooled spread.
+    has an arbitrary direction. ``odds`` is the log ratio of their sizes. ``margin_unit``, at most
+    1, is the narrower one's spread across the plane over their pooled spread: a margin wider than
+    a class would push the plane out of it.
     """
 
     plane: Plane
     separation: Array
     odds: Array
-    evenness: Array | float = 1.0
+    margin_unit: Array | float = 1.0
 
 
 def class_medians(rows: Rows) -> Array:
     """The column-wise median of each class's live rows: ``(2, d)``."""
-    return jnp.nanmedian(jnp.where(rows.membership[:, None] > 0, rows.x, jnp.nan), axis=2)
+    return jnp.nanmedian(jnp.where(rows.in_class[:, None], rows.x[None], jnp.nan), axis=2)
 
 
 def bisector(rows: Rows, means: Array, kind: str) -> Bisector:
@@ -58,10 +59,10 @@ def bisector(rows: Rows, means: Array, kind: str) -> Bisector:
     shifted = jnp.clip(threshold - jnp.where(uneven, odds / separation, 0), first, last)
     past_all_rows = jnp.where(odds > 0, first, last) - 1e-3 * odds
     centres = jnp.stack([dot(normal, low), dot(normal, high)])
-    squares = dot(rows.membership, jnp.square(along - centres[:, None]))
-    evenness = jnp.sqrt((squares / sizes).min() / (squares.sum() / sizes.sum() + TINY))
+    squares = dot(rows.membership, jnp.square(along[None] - centres[:, None]))
+    margin_unit = jnp.sqrt((squares / sizes).min() / (squares.sum() / sizes.sum() + TINY))
     plane = Plane(normal, -jnp.where(apart, shifted, past_all_rows))
-    return Bisector(plane, separation, odds, evenness)
+    return Bisector(plane, separation, odds, margin_unit)
 
 
 def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:
@@ -71,7 +72,7 @@ def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:
     moving towards a member on the wrong side would push the plane the wrong way.
     """
     pools = []
-    for stream, mask in enumerate((rows.sign < 0, rows.sign > 0)):
+    for stream, mask in enumerate(rows.in_class):
         if lam is not None:
             mask &= lam >= jnp.minimum(jnp.where(mask, lam, -jnp.inf).max(), 0)
         pools.append(draws.members(seed, mask, POOL_SIZE, stream))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule
 from jaxmpa.curves.heights import HeightCurve, HeightRule
 from jaxmpa.curves.oriented import OrientedRule
@@ -9,7 +10,7 @@ from jaxmpa.curves.polynomial import Polynomial
 from jaxmpa.curves.spline import Spline
 from jaxmpa.rules.base import Rule
 
-__all__ = ["CURVES", "CurveRule", "HeightCurve", "HeightRule", "Polynomial", "Spline"]
+__all__ = ["CURVES", "Boundary", "CurveRule", "HeightCurve", "HeightRule", "Polynomial", "Spline"]
 
 CURVES: dict[str, Rule[Any]] = {
     "polynomial": HeightRule(Polynomial),

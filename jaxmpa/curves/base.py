@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,11 +13,7 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import bisector
 from jaxmpa.geometry import Plane
 from jaxmpa.rules.base import Mistake, Model, Rule, Start
-
-if TYPE_CHECKING:
-    from jaxmpa.config import Config
-
-_TOLL = 2.0  # a curve can fit noise, so it must beat the plane by more than chance would
+from jaxmpa.rules.settings import Settings
 
 
 class CurveRule(Rule[Model]):
@@ -30,16 +26,21 @@ class CurveRule(Rule[Model]):
         "margin": 0.3,
         "saturation": 0.3,
     }
+    required_gain: ClassVar[float] = 2.0  # a curve can fit noise, so it must clearly beat the plane
 
     def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Model:
         """A model of ``n_points`` points whose boundary is ``plane``."""
         raise NotImplementedError
 
-    def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
+    def start(
+        self, seed: Array, rows: Rows, initial: Array | None, config: Settings
+    ) -> tuple[Start, Rows, Model]:
         """Whitening only chooses the plane: it would distort the distances that curves rely on."""
         frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows)
         if config.frame == "whitened":
-            white, white_rows = frames.whitened(frame._replace(forward=None), rows)
+            white, white_rows = frames.whitened(
+                frame._replace(forward=None), rows, config.shrinkage
+            )
             assert white.forward is not None
             start = bisector(white_rows, white.means, config.start)
             normal, offset = start.plane
@@ -49,10 +50,10 @@ class CurveRule(Rule[Model]):
         else:
             start = bisector(rows, frame.means, config.start)
             plane = start.plane
-        return Start(frame, rows, self.lay_out(plane, rows, config.n_points), start, toll=_TOLL)
+        return Start(frame, start), rows, self.lay_out(plane, rows, config.n_points)
 
 
-def step_length(mistake: Mistake, config: Config) -> Array:
+def step_length(mistake: Mistake, config: Settings) -> Array:
     """How far a point moves. The cap keeps one heavy row from throwing it out of the data."""
     length = mistake.rate * mistake.shortfall
     return length if config.step_cap is None else jnp.minimum(length, config.step_cap)

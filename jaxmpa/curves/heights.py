@@ -7,7 +7,7 @@ nearest one. The method of inference is all that a subclass of :class:`HeightCur
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,9 +19,7 @@ from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length
 from jaxmpa.geometry import Plane, nearest
 from jaxmpa.rules.base import Mistake, Start
-
-if TYPE_CHECKING:
-    from jaxmpa.config import Config
+from jaxmpa.rules.settings import Settings
 
 
 class HeightCurve(Boundary):
@@ -72,7 +70,9 @@ class HeightRule(CurveRule[Profile]):
 
     curve: type[HeightCurve]
 
-    def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
+    def start(
+        self, seed: Array, rows: Rows, initial: Array | None, config: Settings
+    ) -> tuple[Start, Rows, Profile]:
         """Refuse anything but two features."""
         d, n = rows.x.shape
         if d != 2:
@@ -100,18 +100,18 @@ class HeightRule(CurveRule[Profile]):
     def _nodes(self, model: Profile) -> Array:
         return jnp.asarray(self.curve.nodes(len(model.heights)), model.heights.dtype)
 
-    def update(self, model: Profile, mistake: Mistake, config: Config) -> Profile:
+    def update(self, model: Profile, mistake: Mistake, config: Settings) -> Profile:
         """The point nearest along the line moves to the row's other side."""
         place = dot(model.axes[:1], mistake.x) + model.shift[:1]
         k = nearest(self._nodes(model)[:, None], place)
         height = take(model.heights, k) - mistake.sign * step_length(mistake, config)
         return model._replace(heights=put(model.heights, k, height))
 
-    def finish(self, model: Profile, start: Start, config: Config) -> HeightCurve:
+    def finish(self, model: Profile, start: Start, config: Settings) -> HeightCurve:
         """The curve in the caller's coordinates."""
         frame = start.frame
-        local = jnp.stack([self._nodes(model), model.heights], axis=1) - model.shift
-        points = matmul(local / dot(model.axes, model.axes), model.axes)  # the axes are orthogonal
+        local = jnp.stack([self._nodes(model), model.heights], axis=1) - model.shift[None]
+        points = matmul(local / dot(model.axes, model.axes)[None], model.axes)  # orthogonal axes
         axes = frame.coefficients(model.axes)
         shift = model.shift - dot(axes, frame.centre)
         return self.curve(frame.origin, frame.leave(points), axes, shift, model.heights)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,9 +13,7 @@ from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length
 from jaxmpa.geometry import Plane, nearest
 from jaxmpa.rules.base import Mistake, Start
-
-if TYPE_CHECKING:
-    from jaxmpa.config import Config
+from jaxmpa.rules.settings import Settings
 
 _SOFTENING = 1e-8
 _SLIDE = 0.5
@@ -40,7 +38,7 @@ def blend(points: Array, normals: Array, x: Array) -> Array:
 
     At a point its own weight swamps the others, so every point lies on the surface.
     """
-    offsets = x - points
+    offsets = x[None] - points
     squares = dot(offsets, offsets) + _SOFTENING
     weights = jnp.square(squares.min() / squares)
     return dot(weights, dot(offsets, normals)) / weights.sum()
@@ -65,10 +63,10 @@ def _k_means(rows: Rows, count: int) -> Array:
     first = jnp.arange(count, dtype=jnp.int32) % jnp.clip(rows.n_live, 1, len(x))
 
     def step(_: int, centres: Array) -> Array:
-        closest = jnp.argmin(dot(centres, centres) - 2 * matmul(x, centres.T), axis=1)
-        members = ((closest == jnp.arange(count)[:, None]) & live).astype(x.dtype)
+        closest = jnp.argmin(dot(centres, centres)[None] - 2 * matmul(x, centres.T), axis=1)
+        members = ((closest[None] == jnp.arange(count)[:, None]) & live[None]).astype(x.dtype)
         sizes = members.sum(1, keepdims=True)
-        return jnp.where(sizes > 0, matmul(members, x) / sizes, centres)
+        return jnp.where(sizes > 0, matmul(members, x) / jnp.maximum(sizes, 1), centres)
 
     return lax.fori_loop(0, _LLOYD_STEPS, step, x[first])
 
@@ -90,7 +88,7 @@ class OrientedRule(CurveRule[Facets]):
         """See :func:`blend`."""
         return blend(model.points, model.normals, x) * model.sharpness
 
-    def update(self, model: Facets, mistake: Mistake, config: Config) -> Facets:
+    def update(self, model: Facets, mistake: Mistake, config: Settings) -> Facets:
         """The point steps past the row, slides towards it, and turns its normal to put it right."""
         points, normals = model.points, model.normals
         k, a, sign = nearest(points, mistake.x), step_length(mistake, config), mistake.sign
@@ -101,12 +99,12 @@ class OrientedRule(CurveRule[Facets]):
         normal = unit(normal + a * sign * along / (1 + span))
         return Facets(put(points, k, point), put(normals, k, normal), model.sharpness)
 
-    def finish(self, model: Facets, start: Start, config: Config) -> Oriented:
+    def finish(self, model: Facets, start: Start, config: Settings) -> Oriented:
         """The points and normals, rotated out of the rows' span if they were trained in it."""
         frame, points, normals = start.frame, model.points, model.normals
         anchors = points
         if frame.backward is not None:
             anchors, normals = matmul(points, frame.backward), matmul(normals, frame.backward)
         zoom = jnp.where(frame.varying, 1 / frame.scale, 0)
-        anchors += frame.centre / frame.scale
+        anchors += (frame.centre / frame.scale)[None]
         return Oriented(frame.origin, frame.leave(points), zoom, anchors, normals)

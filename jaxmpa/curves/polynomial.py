@@ -23,5 +23,5 @@ class Polynomial(HeightCurve, kind="polynomial"):
         gaps = 2 * (nodes[:, None] - nodes) + np.eye(len(nodes))  # doubled, products stay near 1
         distances = place - nodes.astype(heights.dtype)
         distances = jnp.where(distances == 0, 1e-15, distances)
-        weights = (1 / gaps.prod(1)).astype(heights.dtype) / distances
+        weights = jnp.asarray(1 / gaps.prod(1), heights.dtype) / distances
         return dot(weights, heights) / weights.sum()

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa._backend import xla
+from jaxmpa._backend import calls
 from jaxmpa._batch.batch import Batch, Indices, Options, pick
 from jaxmpa._fit.inputs import cast
-from jaxmpa._fit.problem import Narrowed, narrow
+from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_batch
-from jaxmpa._fit.training import DEFAULT, as_problem
+from jaxmpa._fit.training import DEFAULT
 from jaxmpa.config import Config
 from jaxmpa.model_selection.folds import Folds, Permutations
 from jaxmpa.model_selection.metrics import METRICS
@@ -34,7 +34,7 @@ class PermutationTest(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    training: Narrowed
+    training: Problem
     X_test: Any
     positive: Any
     negative: Any
@@ -51,7 +51,7 @@ def _fit_and_score(
     return jnp.where(status == 0, metric, jnp.nan), status
 
 
-_program = xla.program(_fit_and_score, "scoring", "engine", "platform")
+_program = calls.program(_fit_and_score, wait=False)
 
 
 def _codes(values: Any, name: str) -> np.ndarray:
@@ -83,7 +83,7 @@ class _Study:
         self.groups = None if groups is None else _codes(groups, "groups")
         if self.groups is not None and len(self.groups) != len(codes):
             raise ValueError(f"groups has {len(self.groups)} rows but y has {len(codes)}")
-        problem = as_problem(key, X, self.y, None, None, config)
+        problem = Problem.of(key, X, self.y, None, None, config)
         self.splitter = check_cv(cv, codes, classifier=True)
         self.folds = Folds.of(self.splitter, self.y, self.groups)
         problem = problem._replace(config=problem.config.replace(history=None))
@@ -93,11 +93,11 @@ class _Study:
         """One fold for each problem. Its test rows are kept apart, so nothing can leak."""
         X, shape = self.batch.problem.X, self.batch.shape
         settings = self.batch._replace(problem=self.batch.problem._replace(X=None, y=None))
-        training = narrow(
+        training = Problem.narrowed(
             settings.load(dataset)._replace(
                 X=pick(X, 2, shape, dataset, folds.train),
                 y=np.take_along_axis(labels, folds.train, 1),
-                weight=None if self.folds.train_weight.all() else folds.train_weight,
+                sample_weight=None if self.folds.train_weight.all() else folds.train_weight,
             )
         )
         X_test = cast(pick(X, 2, shape, dataset, folds.test))

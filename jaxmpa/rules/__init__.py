@@ -1,14 +1,44 @@
-"""The update rules, each written once, and the names by which ``Config`` selects them."""
+"""The update rules, each written once, and all that a rule of your own needs."""
 
 from typing import Any
 
-from jaxmpa.rules.base import Rule
+from jaxmpa._prepare.frame import Frame
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import Bisector
+from jaxmpa.boundaries import Boundary, Hyperplane
+from jaxmpa.geometry import Line, Plane, Simplex
+from jaxmpa.rules.base import Epoch, Mistake, Rule, Start, Tally
 from jaxmpa.rules.classic import PerceptronRule
-from jaxmpa.rules.paper import PaperRule
+from jaxmpa.rules.paper import PaperRule, Points
+from jaxmpa.rules.planes import PlaneRule
+from jaxmpa.rules.settings import Settings
 from jaxmpa.rules.shared import SharedRule
+
+__all__ = [
+    "Bisector",
+    "Boundary",
+    "Epoch",
+    "Frame",
+    "Hyperplane",
+    "Line",
+    "Mistake",
+    "PaperRule",
+    "PerceptronRule",
+    "Plane",
+    "PlaneRule",
+    "Points",
+    "Rows",
+    "Rule",
+    "Settings",
+    "SharedRule",
+    "Simplex",
+    "Start",
+    "Tally",
+]
 
 RULES: dict[str, Rule[Any]] = {
     "paper": PaperRule(),
     "shared": SharedRule(),
     "perceptron": PerceptronRule(),
 }
+"""The names by which ``Config`` selects them."""

@@ -1,36 +1,34 @@
 """The interface between an update rule and the engines that drive it."""
 
-from __future__ import annotations
+from collections.abc import Hashable
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
-
+import jax
+import numpy as np
 from jax import Array
 
 from jaxmpa._prepare.frame import Frame
 from jaxmpa._prepare.rows import Rows
-from jaxmpa._prepare.start import Bisector
+from jaxmpa._prepare.start import POOL_SIZE, Bisector
 from jaxmpa.boundaries import Boundary
-
-if TYPE_CHECKING:
-    from jaxmpa.config import Config
+from jaxmpa.rules.settings import Settings
 
 Model = TypeVar("Model")
 
 
 class Start(NamedTuple):
-    """A rule's set-up for one problem.
-
-    ``rows`` are in ``frame``, where ``model`` (any pytree) is trained. ``pool`` holds the members
-    to move towards, if the rule wants any. To be kept as the best, an epoch must beat the start's
-    count of errors by ``toll`` of that count's standard deviations.
-    """
+    """What a rule found before training: the frame to train in, and the bisector if it uses one."""
 
     frame: Frame
-    rows: Rows
-    model: Any
     bisector: Bisector | None = None
-    pool: Array | None = None
-    toll: float = 0.0
+
+
+class Tally(NamedTuple):
+    """Weighted sums over the rows: the misclassified, those in the margin, and their shortfall."""
+
+    errors: Array
+    inside: Array
+    shortfall: Array
 
 
 class Epoch(NamedTuple):
@@ -41,10 +39,10 @@ class Epoch(NamedTuple):
 
 
 class Mistake(NamedTuple):
-    """A row that the model got wrong.
+    """A row that the model got wrong, in the frame of training.
 
     ``shortfall`` is how far its λ fell short: the paper's |λ|. ``rate`` is the epoch's rate times
-    the row's weight. ``target`` is a random member of the other class, if there is a pool.
+    the row's weight. ``target`` is the member to move towards, or None if there is no pool.
     """
 
     x: Array
@@ -57,8 +55,9 @@ class Mistake(NamedTuple):
 class Rule(Generic[Model]):
     """An update rule: start, score a row, update on a row, finish.
 
-    Every method is a pure function of one problem. The engines decide in what order and shape to
-    call them.
+    Every method is a pure function of one problem, in ordinary JAX, and the model is any pytree of
+    arrays. The engines decide in what order and shape to call them. Rules of one class with equal
+    attributes are equal, and share their compiled programs.
     """
 
     defaults: ClassVar[dict[str, Any]] = {
@@ -70,34 +69,68 @@ class Rule(Generic[Model]):
     }
     """The values of the ``Config`` fields that are left at "auto"."""
 
-    def start(self, seed: Array, rows: Rows, initial: Array | None, config: Config) -> Start:
-        """Choose the frame and the untrained model. ``initial`` is the caller's own start."""
+    required_gain: ClassVar[float] = 0.0
+    """To be kept as the best, an epoch must beat the start's E errors by this many times √E."""
+
+    def start(
+        self, seed: Array, rows: Rows, initial: Array | None, config: Settings
+    ) -> tuple[Start, Rows, Model]:
+        """Choose the frame; return it, the rows in it, and the untrained model.
+
+        ``seed`` holds the words of the fit's key, and ``initial`` is the caller's own start.
+        """
         raise NotImplementedError
 
     def score(self, model: Model, x: Array) -> Array:
         """The score of a row, positive on the larger label's side. Times its sign, this is λ."""
         raise NotImplementedError
 
-    def update(self, model: Model, mistake: Mistake, config: Config) -> Model:
+    def update(self, model: Model, mistake: Mistake, config: Settings) -> Model:
         """The model after learning from one mistake."""
         raise NotImplementedError
 
-    def finish(self, model: Model, start: Start, config: Config) -> Boundary:
+    def finish(self, model: Model, start: Start, config: Settings) -> Boundary:
         """The model in the caller's coordinates."""
         raise NotImplementedError
 
-    def draw_pool(self, seed: Array, start: Start, config: Config) -> Array | None:
-        """The pool, which a rule may leave to this call: it is skipped if the start is final."""
-        return start.pool
+    def draw_pool(self, seed: Array, rows: Rows, model: Model, config: Settings) -> Array | None:
+        """The targets that mistakes may move towards, if the rule wants any.
 
-    def is_mistake(self, lam: Array, config: Config) -> Array:
+        Either ``(slots, d)``, or ``(slots, 2, d)`` with a member of each class, the smaller label
+        first. A mistake then gets the member of the other class.
+        """
+        return None
+
+    def slot(self, row: Array, epoch: Array) -> Array:
+        """The slot of the pool for a row in an epoch. Both count from 0, as ``uint32``."""
+        return (row + epoch) & np.uint32(POOL_SIZE - 1)
+
+    def is_mistake(self, lam: Array, config: Settings) -> Array:
         """Whether a row with this λ calls for an update."""
         return lam < config.margin
 
-    def begin_epoch(self, model: Model, epoch: Epoch, config: Config) -> tuple[Model, Array]:
+    def begin_epoch(self, model: Model, epoch: Epoch, config: Settings) -> tuple[Model, Array]:
         """The model to go on from, and the rate that the schedule will multiply."""
         return model, config.learning_rate
 
-    def initial_shape(self, n_features: int) -> tuple[int, ...]:
-        """The shape of the caller's own start."""
-        raise ValueError("only the paper's rule on a hyperplane takes initial_points")
+    def next_margin(self, margin: Array, tally: Tally, n_axes: Array, config: Settings) -> Array:
+        """With ``keep="best"``, the margin after an epoch; ``config.margin`` is the first one."""
+        return margin
+
+    def initial_shape(self, n_rows: int, n_features: int) -> tuple[int, ...]:
+        """The smallest shape of the caller's own start."""
+        raise ValueError("only hyperplanes take initial_points")
+
+    def _identity(self) -> Any:
+        leaves, structure = jax.tree.flatten(vars(self))
+        return structure, [(type(a), a if isinstance(a, Hashable) else id(a)) for a in leaves]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity() == Rule._identity(other)  # type: ignore[arg-type]
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        attributes = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({attributes})"

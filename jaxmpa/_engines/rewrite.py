@@ -1,0 +1,39 @@
+"""The one walk over a traced function, with which engines rewrite a rule into another form."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from jax.extend.core import JaxprEqn, Literal
+
+from jaxmpa._backend.primitives import CALLS
+
+V = TypeVar("V")
+
+
+def walk(
+    closed: Any,
+    inputs: Sequence[V],
+    apply: Callable[[JaxprEqn, list[V]], Sequence[V]],
+    constant: Callable[[Any, Any], V],
+) -> list[V]:
+    """Evaluate a closed jaxpr on values of an engine's own kind, with its calls inlined.
+
+    ``apply(equation, operands)`` gives the results of one primitive, and ``constant(value, type)``
+    turns a literal or a captured array into such a value.
+    """
+    jaxpr = closed.jaxpr
+    values = dict(zip(jaxpr.invars, inputs, strict=True))
+    for variable, captured in zip(jaxpr.constvars, closed.consts, strict=True):
+        values[variable] = constant(captured, variable.aval)
+
+    def value(v: Any) -> V:
+        return constant(v.val, v.aval) if isinstance(v, Literal) else values[v]
+
+    for eqn in jaxpr.eqns:
+        operands = [value(v) for v in eqn.invars]
+        if parameter := CALLS.get(eqn.primitive.name):
+            results = walk(eqn.params[parameter], operands, apply, constant)
+        else:
+            results = apply(eqn, operands)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return [value(v) for v in jaxpr.outvars]

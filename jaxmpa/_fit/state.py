@@ -1,0 +1,95 @@
+"""A fit in progress: how a problem becomes one, and how it becomes the result."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa._backend import sharding, xla
+from jaxmpa._engines.epoch import Progress, Task, begin
+from jaxmpa._fit.problem import Problem
+from jaxmpa._prepare.rows import arrange
+from jaxmpa.boundaries import Boundary
+from jaxmpa.config import Config, altered, is_valid
+from jaxmpa.result import Fit, summary
+from jaxmpa.rules.base import Start
+from jaxmpa.status import Status
+
+
+class State(NamedTuple):
+    """A fit in progress, from :func:`init`. A pytree.
+
+    ``order`` holds the caller's index of each row, in the order of the visits.
+    """
+
+    task: Task
+    progress: Progress
+    start: Start
+    order: Array
+    classes: Array
+    status: Array
+
+    @property
+    def done(self) -> Array:
+        """Whether training has ended; further epochs then change nothing."""
+        return self.progress.running == 0
+
+    def result(self) -> Fit:
+        """What :func:`fit` would return if training ended here."""
+        return conclude(self)
+
+    def __repr__(self) -> str:
+        _, _, _, _, n_epochs, n_updates, running = self.progress
+        counts = {"n_epochs": n_epochs, "n_updates": n_updates, "running": running}
+        return f"State({self.task.config.algorithm!r}, {summary(self.status, **counts)})"
+
+
+def _epochs(
+    config: Config, schedule: Array | None, n_rows: Array, most_rows: int
+) -> tuple[Array, Array | None]:
+    """The epochs that ``max_visits`` affords, and the schedule in strides as much longer."""
+    max_epochs = jnp.full_like(n_rows, config.max_epochs)
+    if config.max_visits is None or most_rows * config.max_epochs <= config.max_visits:
+        return max_epochs, schedule
+    affordable = -(-min(config.max_visits, 2**31 - 1) // jnp.maximum(n_rows, 1))
+    max_epochs = jnp.minimum(max_epochs, jnp.maximum(affordable, 2))
+    steps = jnp.arange(config.max_epochs, dtype=jnp.int32) * config.max_epochs // max_epochs
+    return max_epochs, None if schedule is None else schedule.at[steps].get(mode="clip")
+
+
+def prepare(problem: Problem, schedule: Array | None) -> State:
+    """Check one narrowed problem, put its rows in order and in their frame, and make the start."""
+    seed, X, y, weight, initial, config, imprecise = sharding.varying_alike(problem)
+    config, schedule = jax.tree.map(lambda number: number.astype(X.dtype), (config, schedule))
+    rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
+    valid, n_rows, rule = is_valid(config), rows.n_live, config.algorithm
+    max_epochs, schedule = _epochs(config, schedule, n_rows, len(X))
+    if schedule is not None:
+        valid &= (jnp.isfinite(schedule) & (schedule >= 0)).all()
+    status = jnp.where(valid, status, jnp.int8(Status.BAD_SETTING))
+    status = jnp.where((status == 0) & imprecise, jnp.int8(Status.PRECISION_LOST), status)
+
+    start, rows, model = rule.start(seed, rows, initial, config)
+    if start.bisector is not None:
+        config = altered(config, margin=config.margin * start.bisector.margin_unit)
+    n_axes = start.frame.active.sum(dtype=X.dtype)
+    task = Task(rows.stacked, None, schedule, config, n_rows, n_axes, max_epochs)
+    progress = begin(model, task, wanted=status == 0)
+    pool = xla.if_needed(progress.running > 0, lambda: rule.draw_pool(seed, rows, model, config))
+    return State(task._replace(pool=pool), progress, start, order, classes, status)
+
+
+def boundary_of(model: Any, state: State) -> tuple[Boundary, Array]:
+    """``model`` in the caller's coordinates, all NaN if the fit failed; and the status."""
+    config = state.task.config
+    boundary = config.algorithm.finish(model, state.start, config)
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(boundary)]).all()
+    status = jnp.where((state.status == 0) & ~finite, jnp.int8(Status.BROKE_DOWN), state.status)
+    return jax.tree.map(lambda leaf: jnp.where(status == 0, leaf, jnp.nan), boundary), status
+
+
+def conclude(state: State) -> Fit:
+    """The result of one problem."""
+    boundary, status = boundary_of(state.progress.kept, state)
+    return Fit(boundary, state.classes, status, state.progress.n_epochs, state.progress.n_updates)

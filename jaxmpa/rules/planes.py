@@ -1,0 +1,88 @@
+"""What the rules for a hyperplane share: the start, the margin, and the way out of the frame."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmpa._backend.arrays import direction_and_length, dot
+from jaxmpa._backend.linalg import unbatched_on_cpu
+from jaxmpa._prepare import frame as frames
+from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.start import Bisector, bisector
+from jaxmpa.boundaries import Hyperplane
+from jaxmpa.geometry import Line, Plane, Simplex, regular_simplex, simplex_through, unparked
+from jaxmpa.rules.base import Model, Rule, Start, Tally
+from jaxmpa.rules.settings import Settings
+
+_NARROWEST = 0.02
+
+
+class PlaneRule(Rule[Model]):
+    """A rule whose boundary is a hyperplane. A subclass says how its model holds the plane."""
+
+    rows_per_error: ClassVar[float] = 2.0
+    """The margin narrows until it holds about this many rows for each error and each axis."""
+
+    def starting_plane(self, rows: Rows, bisector: Bisector) -> Plane:
+        """The plane to start on, in the frame of ``rows``: the bisector of §3.1."""
+        return bisector.plane
+
+    def model_on(self, plane: Plane, points: Simplex | Line) -> Model:
+        """The untrained model, from a plane and points on it."""
+        raise NotImplementedError
+
+    def start(
+        self, seed: Array, rows: Rows, initial: Array | None, config: Settings
+    ) -> tuple[Start, Rows, Model]:
+        """§3.1: a regular simplex on the starting plane, or the caller's points."""
+        spans_all = initial is not None and len(initial) >= len(rows.x)
+        frame, rows = frames.choose(config.frame, rows, config.shrinkage, span=not spans_all)
+        found = bisector(rows, frame.means, config.start)
+        if initial is None:
+            plane = self.starting_plane(rows, found)
+            points = regular_simplex(plane, config.spread, frame.active)
+        else:
+            if spans_all:  # the caller's plane may lean on any column
+                frame = frame._replace(active=frame.active | True, varying=frame.varying | True)
+            given = frame.enter(initial[: len(frame.active)])
+            points = unbatched_on_cpu(simplex_through)(given, found.plane.normal, frame.active)
+            plane = _plane_of(points, frame.active)
+            found = found._replace(separation=jnp.where(found.separation > 0, found.separation, 1))
+        return Start(frame, found), rows, self.model_on(plane, points)
+
+    def next_margin(self, margin: Array, tally: Tally, n_axes: Array, config: Settings) -> Array:
+        """Narrow the margin as the errors fall, so that the rows in doubt decide the plane."""
+        wanted = self.rows_per_error * (tally.errors + n_axes)
+        narrowed = margin * jnp.sqrt(wanted / (tally.inside + 1))
+        return jnp.minimum(jnp.maximum(narrowed, _NARROWEST), config.margin)
+
+    def initial_shape(self, n_rows: int, n_features: int) -> tuple[int, ...]:
+        """d points in d dimensions; with fewer rows than that, a point for each row."""
+        return min(n_rows, n_features), n_features
+
+
+def _plane_of(points: Simplex | Line, active: Array) -> Plane:
+    return Plane(points.normal, -dot(points.normal, unparked(points.points, active).mean(0)))
+
+
+def hyperplane_of(start: Start, points: Simplex | Line, plane: Plane | None = None) -> Hyperplane:
+    """Trained points and their plane, in the caller's coordinates.
+
+    If the class centres coincide there is nothing to separate: the normal is then zero, and every
+    score is the log odds of the classes.
+    """
+    frame, found = start
+    assert found is not None
+    plane, apart = plane or _plane_of(points, frame.active), found.separation > 0
+    w = frame.coefficients(jnp.where(frame.active & apart, plane.normal, 0))
+    normal, length = direction_and_length(w)
+    shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), found.odds)
+    underflow = ((normal == 0) & (jnp.abs(w * frame.scale) > 1e-3)).any()
+    return Hyperplane(
+        origin=frame.origin,
+        points=frame.leave(unparked(points.points, frame.active)),
+        normal=normal,
+        shift=jnp.where(underflow, jnp.nan, shift),
+        gain=jnp.where(apart, length * found.separation, 1),
+    )
