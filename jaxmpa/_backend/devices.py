@@ -1,10 +1,14 @@
-"""Where a computation will run, by JAX's own rules."""
+"""Where a computation will run: by JAX's own rules, unless the choice is left to us."""
 
 import contextlib
-from typing import Any
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.core
+
+T = TypeVar("T")
 
 
 def devices_for(data: Any) -> list[Any]:
@@ -18,13 +22,51 @@ def devices_for(data: Any) -> list[Any]:
     return [default]
 
 
-def preferring_cpu() -> contextlib.AbstractContextManager[Any]:
-    """Make a CPU the default device, unless the user has chosen one or has turned CPUs off."""
-    config: Any = jax.config
-    free = config.jax_default_device is None and "cpu" in (config.jax_platforms or "cpu")
-    return jax.default_device("cpu") if free else contextlib.nullcontext()
-
-
 def platform_of(data: Any) -> str:
     """The kind of those devices: "cpu", "gpu" and so on. For traced data it is a guess."""
     return devices_for(data)[0].platform
+
+
+def accelerators() -> list[Any]:
+    """The local devices of JAX's default kind, unless those are CPUs."""
+    return [device for device in jax.local_devices() if device.platform != "cpu"]
+
+
+def may_use_cpu(data: Any = (), others: Any = ()) -> bool:
+    """Whether JAX would take an accelerator that the user has not asked for.
+
+    The user asks by setting a default device, by turning CPUs off, by holding ``data`` on the
+    accelerator or by committing ``others`` to it. Traced work runs wherever its caller does.
+    """
+    config: Any = jax.config
+    if config.jax_default_device is not None or "cpu" not in (config.jax_platforms or "cpu"):
+        return False
+    if not accelerators():
+        return False
+    data, others = (
+        [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+        for tree in (data, others)
+    )
+    if any(isinstance(array, jax.core.Tracer) for array in data + others):
+        return False
+    placed = data + [array for array in others if array.committed]
+    return all(device.platform == "cpu" for array in placed for device in array.devices())
+
+
+def preferring_cpu(data: Any = (), others: Any = ()) -> contextlib.AbstractContextManager[Any]:
+    """Make a CPU the default device, where :func:`may_use_cpu` allows it."""
+    return jax.default_device("cpu") if may_use_cpu(data, others) else contextlib.nullcontext()
+
+
+def once_per_device(tree: T) -> Callable[[], T]:
+    """A function that gives ``tree`` on the default device of its thread, copied at first use."""
+    copies, lock = {}, threading.Lock()
+
+    def resident() -> T:
+        device = devices_for(())[0]
+        with lock:
+            if device not in copies:
+                copies[device] = jax.device_put(tree, device)
+            return copies[device]
+
+    return resident
