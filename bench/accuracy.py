@@ -3,21 +3,25 @@
 import argparse
 import warnings
 from pathlib import Path
+from typing import Any
 
 import baselines
 import jax
 import numpy as np
 import tables
 from harness import say, table
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxmpa import Config
+from jaxmpa import Config, MPAClassifier
 
-OURS = {
-    "Config()": Config(),
-    "shared": Config(rule="shared"),
-    "untrained start": Config(max_epochs=0),
+MODELS = {
+    "the paper's rule": MPAClassifier(),
+    "the shared rule": MPAClassifier(rule="shared"),
+    "untrained start": MPAClassifier(learning_rate=0.0),  # max_epochs=0 would compile anew
+    **baselines.LINEAR,
 }
+PEER = "LogisticRegression"
 STEPS = {
     "scaled features": {"frame": "scaled", "shuffle": True},
     "whitening": {"frame": "whitened"},
@@ -63,41 +67,78 @@ def skewed() -> tables.Splits:
     return tables.Splits(X[:, :2048], y[:, :2048], X[:, 2048:], y[:, 2048:])
 
 
-def main() -> None:
-    """Print each table's accuracies, their means, the ablation and the skewed data."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, help="CSV files with the label last")
-    parser.add_argument("--splits", type=int, default=8)
-    parser.add_argument("--tables", type=int, help="use only the first few")
-    parser.add_argument("--no-ablation", action="store_true")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    main_models, steps = OURS | baselines.LINEAR, {} if args.no_ablation else ablation()
-    results = {}
-    for name, data in list(tables.load(args.data_dir).items())[: args.tables]:
-        say(name)
-        splits = tables.Splits.of(data, args.splits)
-        results[name] = {model: splits.score(m) for model, m in (main_models | steps).items()}
+def million(seed: int) -> tables.Splits:
+    """A million rows with two clusters to a class, of which a quarter are held out."""
+    data: Any = make_classification(10**6, 20, n_informative=10, random_state=seed)
+    return tables.Splits.of(data, 1)
+
+
+def summary(title: str, scores: dict[str, dict[str, np.ndarray]], models: list[str]) -> None:
+    """Each model's mean over the tables, and the table on which it trails the peer the most."""
+    rows = []
+    for model in models:
+        means = np.mean([each[model] for each in scores.values()], axis=0)
+        leads = {name: each[model][0] - each[PEER][0] for name, each in scores.items()}
+        least, worst = min((lead, name) for name, lead in leads.items())
+        lead = f"{np.mean(list(leads.values())):+.2f}"
+        against = ["", ""] if model == PEER else [lead, f"{least:+.1f} ({worst})"]
+        rows.append([model, *(f"{mean:.2f}" for mean in means), *against])
+    table(title, ["", "accuracy", "balanced", f"against {PEER}", "worst table"], rows)
+
+
+def compare(
+    folder: str, data: dict[str, tables.Table], count: int, steps: dict[str, Config]
+) -> None:
+    """Print each table's accuracies over ``count`` splits, their means, and those of ``steps``."""
+    if any(len(np.unique(y)) > 2 for _, y in data.values()):
+        steps = {}  # a Config fits two classes
+    models: dict[str, Any] = MODELS | steps
+    scores = {}
+    for name, one in data.items():
+        say(f"{folder}: {name}")
+        splits = tables.Splits.of(one, count)
+        scores[name] = {label: splits.score(model) for label, model in models.items()}
         jax.clear_caches()  # every table has its own shape
 
     rows = [
-        [name, *(f"{r[m][0]:.1f} / {r[m][1]:.1f}" for m in main_models)]
-        for name, r in results.items()
+        [name, *("{:.1f} / {:.1f}".format(*each[model]) for model in MODELS)]
+        for name, each in scores.items()
     ]
-    table(f"Accuracy / balanced accuracy (%), {args.splits} splits", ["", *main_models], rows)
-    for title, models in (("Means over the tables", main_models), ("Ablation", steps)):
-        rows = []
-        for model in models:
-            means = np.mean([r[model] for r in results.values()], axis=0)
-            gaps = [r[model][0] - r["LinearSVC"][0] for r in results.values()]
-            rows.append(
-                [model, *(f"{m:.2f}" for m in means), f"{np.mean(gaps):+.2f}", f"{min(gaps):+.1f}"]
-            )
-        if rows:
-            table(title, ["", "accuracy", "balanced", "against LinearSVC", "worst table"], rows)
-    data = skewed()
-    rows = [[name, f"{data.score(model)[0]:.1f}"] for name, model in main_models.items()]
-    table("Skewed data: 2,048 × 20, mean of 12 seeds", ["", "test accuracy"], rows)
+    table(f"{folder}: accuracy / balanced accuracy (%), {count} splits", ["", *MODELS], rows)
+    summary(f"{folder}: means over {len(scores)} tables", scores, list(MODELS))
+    if steps:
+        summary(f"{folder}: ablation", scores, list(steps))
+
+
+def main() -> None:
+    """Print the accuracies on each folder of tables, and then on the synthetic data."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data-dir", type=Path, help="CSV files with the label last, or folders of such files"
+    )
+    parser.add_argument("--splits", type=int, default=8)
+    parser.add_argument("--tables", type=int, help="use only the first few of each folder")
+    parser.add_argument(
+        "--ablation",
+        action=argparse.BooleanOptionalAction,
+        help="on two-class folders, go from the paper's settings to the default a step at a time",
+    )
+    parser.add_argument(
+        "--million", type=int, default=0, metavar="DRAWS", help="add tables of a million rows"
+    )
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    for folder, data in tables.folders(args.data_dir).items():
+        first = dict(list(data.items())[: args.tables])
+        compare(folder, first, args.splits, ablation() if args.ablation else {})
+
+    def row(name: str, splits: tables.Splits) -> list[str]:
+        say(name)
+        return [name, *(f"{splits.score(model)[0]:.2f}" for model in MODELS.values())]
+
+    rows = [row("log-normal, 2,048 × 20, mean of 12 draws", skewed())]
+    rows += [row(f"a million × 20, draw {seed}", million(seed)) for seed in range(args.million)]
+    table("Synthetic data: test accuracy (%)", ["", *MODELS], rows)
 
 
 if __name__ == "__main__":

@@ -19,14 +19,12 @@ Table = tuple[np.ndarray, np.ndarray]
 
 
 def read(path: Path) -> Table:
-    """A CSV file with a header, numeric features and a last column of two labels."""
+    """A CSV file with a header, numeric features and a last column of labels."""
     frame = pd.read_csv(path).dropna(how="all")
     classes, y = np.unique(frame.iloc[:, -1].astype(str), return_inverse=True)
     numeric = all(map(pd.api.types.is_numeric_dtype, frame.dtypes.iloc[:-1]))
-    if frame.shape[1] < 2 or len(classes) != 2 or not numeric or frame.isna().any(axis=None):
-        sys.exit(
-            f"{path}: expected comma-separated numbers, no gaps, and two labels in the last column"
-        )
+    if frame.shape[1] < 2 or len(classes) < 2 or not numeric or frame.isna().any(axis=None):
+        sys.exit(f"{path}: expected comma-separated numbers, no gaps, and two or more labels last")
     return frame.iloc[:, :-1].to_numpy(float), y
 
 
@@ -45,6 +43,22 @@ def load(folder: Path | None) -> dict[str, Table]:
         "wdbc": datasets.load_breast_cancer(return_X_y=True),
         "digits_odd": (digits, digit % 2),
     }
+
+
+def folders(root: Path | None) -> dict[str, dict[str, Table]]:
+    """The tables of ``root`` and of each folder in it, or else scikit-learn's bundled data."""
+    if root is None:
+        loaders = {
+            "iris": datasets.load_iris,
+            "wine": datasets.load_wine,
+            "digits": datasets.load_digits,
+        }
+        many = {name: loader(return_X_y=True) for name, loader in loaders.items()}
+        return {"two classes": load(None), "many classes": many}
+    found = sorted({path.parent for path in (*root.glob("*.csv"), *root.glob("*/*.csv"))})
+    if not found:
+        sys.exit(f"{root} holds no .csv file, nor does any folder in it")
+    return {folder.resolve().name: load(folder) for folder in found}
 
 
 class Splits(NamedTuple):
@@ -66,13 +80,15 @@ class Splits(NamedTuple):
     def score(self, model: Any) -> np.ndarray:
         """Mean test accuracy and balanced accuracy in percent.
 
-        A Config gets the raw features, and a scikit-learn estimator gets standardised ones.
+        A Config (for two classes only) and our estimators get the raw features. Other estimators
+        get standardised ones.
         """
         if isinstance(model, jaxmpa.Config):
             fits = jaxmpa.fit_batch(keys(len(self.X_train)), *self[:2], model, progress=False)
             predicted = np.asarray(jaxmpa.predict(fits, self.X_test))
         else:
-            pipeline = make_pipeline(StandardScaler(), model)
-            predicted = [pipeline.fit(X, y).predict(Z) for X, y, Z, _ in zip(*self, strict=True)]
+            if not type(model).__module__.startswith("jaxmpa."):
+                model = make_pipeline(StandardScaler(), model)
+            predicted = [model.fit(X, y).predict(Z) for X, y, Z, _ in zip(*self, strict=True)]
         balanced = list(map(balanced_accuracy_score, self.y_test, predicted))
         return 100 * np.array([np.mean(predicted == self.y_test), np.mean(balanced)])
