@@ -35,12 +35,12 @@ class CurveRule(Rule[Model]):
     def start(
         self, seed: Array, rows: Rows, initial: Array | None, config: Settings
     ) -> tuple[Start, Rows, Model]:
-        """Whitening only chooses the plane: it would distort the distances that curves rely on."""
-        frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows)
+        """A curve trains along the features' own axes. Whitening only chooses its first plane."""
+        frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows, span=False)
         if config.frame == "whitened":
-            white, white_rows = frames.whitened(
-                frame._replace(forward=None), rows, config.shrinkage
-            )
+            wide = rows.x.shape[0] > rows.x.shape[1]
+            narrow = frames.spanned(frame, rows) if wide else (frame, rows)
+            white, white_rows = frames.whitened(*narrow, config.shrinkage)
             assert white.forward is not None
             start = bisector(white_rows, white.means, config.start)
             normal, offset = start.plane
@@ -53,7 +53,10 @@ class CurveRule(Rule[Model]):
         return Start(frame, start), rows, self.lay_out(plane, rows, config.n_points)
 
 
-def step_length(mistake: Mistake, config: Settings) -> Array:
-    """How far a point moves. The cap keeps one heavy row from throwing it out of the data."""
-    length = mistake.rate * mistake.shortfall
+def step_length(mistake: Mistake, config: Settings, share: Array | float = 1.0) -> Array:
+    """How far a point with this ``share`` of the move goes.
+
+    The cap keeps one heavy row from throwing it out of the data.
+    """
+    length = mistake.rate * mistake.shortfall * share
     return length if config.step_cap is None else jnp.minimum(length, config.step_cap)

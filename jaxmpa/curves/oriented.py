@@ -1,47 +1,63 @@
 """Our extension: points that each carry a normal, blended into one surface in any dimension."""
 
-from __future__ import annotations
-
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import TINY, dot, matmul, put, take, unit
+from jaxmpa._backend.arrays import TINY, dot, matmul, transformed, unit
 from jaxmpa._prepare.rows import Rows
 from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length
-from jaxmpa.geometry import Plane, nearest
-from jaxmpa.rules.base import Mistake, Start
+from jaxmpa.geometry import Plane, displacement
+from jaxmpa.rules.base import Epoch, Mistake, Start
 from jaxmpa.rules.settings import Settings
 
 _SOFTENING = 1e-8
-_SLIDE = 0.5
-_CLUSTERED = 1024  # rows that place the starting points
-_LLOYD_STEPS = 5
-_FEW_ROWS = 750  # beyond these, the margin narrows: more rows can support finer detail
+_SLIDE = 6.0  # of a point towards the rows that it gets right, against its step along its normal
+_TURN = 2.0  # of its normal, likewise
+_LEAST_RELEVANCE = 0.02  # of the mean, so that a feature that was passed over can come back
+_CLUSTERED = 512  # rows that place the starting points
+_LLOYD_STEPS = 2
+
+# The settings hold for a problem of this size. More rows support a narrower margin, more features
+# need a wider one, and more points each take a smaller share of a step.
+_USUAL_ROWS, _USUAL_FEATURES, _USUAL_POINTS = 750, 8, 16
 
 
 class Facets(NamedTuple):
-    """Points and their unit normals, one to a row.
+    """Points and their unit normals, one to a row, among rows that are multiplied by ``stretch``.
 
-    Scores are multiplied by ``sharpness`` in training, which narrows the margin as much.
+    The stretch is 0 for a feature that never varies. Scores are multiplied by ``sharpness`` in
+    training, which narrows the margin as much.
     """
 
     points: Array
     normals: Array
+    stretch: Array
     sharpness: Array
 
 
-def blend(points: Array, normals: Array, x: Array) -> Array:
-    """The distance from each point's own plane, averaged with weights 1 / |x − p|⁴.
+class Blend(NamedTuple):
+    """A row as each point sees it: its offset, squared distance, height and weight."""
 
-    At a point its own weight swamps the others, so every point lies on the surface.
-    """
-    offsets = x[None] - points
-    squares = dot(offsets, offsets) + _SOFTENING
-    weights = jnp.square(squares.min() / squares)
-    return dot(weights, dot(offsets, normals)) / weights.sum()
+    offsets: Array
+    squares: Array
+    heights: Array
+    weights: Array
+
+    @staticmethod
+    def of(points: Array, normals: Array, x: Array) -> "Blend":
+        """Heights are taken along each point's own normal, and weights go as 1 / |x − p|⁴."""
+        offsets = x[None] - points
+        squares = dot(offsets, offsets) + _SOFTENING
+        return Blend(offsets, squares, dot(offsets, normals), jnp.square(squares.min() / squares))
+
+    @property
+    def score(self) -> Array:
+        """The weighted mean height. At a point its own weight swamps the others, so this is 0."""
+        return dot(self.weights, self.heights) / self.weights.sum()
 
 
 class Oriented(Boundary, kind="oriented"):
@@ -55,56 +71,89 @@ class Oriented(Boundary, kind="oriented"):
 
     def score(self, x: Array) -> Array:
         """About the signed distance from the surface, in within-class deviations."""
-        return blend(self.anchors, self.normals, (x - self.origin) * self.zoom)
+        return Blend.of(self.anchors, self.normals, (x - self.origin) * self.zoom).score
 
 
 def _k_means(rows: Rows, count: int) -> Array:
-    x, live = rows.x[:, :_CLUSTERED].T, rows.live[:_CLUSTERED]
-    first = jnp.arange(count, dtype=jnp.int32) % jnp.clip(rows.n_live, 1, len(x))
+    """The centres of ``count`` rough clusters among the first rows."""
+    x, live = rows.x[:, :_CLUSTERED], rows.live[:_CLUSTERED]
+    first = jnp.arange(count, dtype=jnp.int32) % jnp.clip(rows.n_live, 1, len(live))
 
     def step(_: int, centres: Array) -> Array:
-        closest = jnp.argmin(dot(centres, centres)[None] - 2 * matmul(x, centres.T), axis=1)
-        members = ((closest[None] == jnp.arange(count)[:, None]) & live[None]).astype(x.dtype)
+        distances = dot(centres, centres)[:, None] - 2 * transformed(centres, x)
+        members = ((distances <= distances.min(0)[None]) & live[None]).astype(x.dtype)
         sizes = members.sum(1, keepdims=True)
-        return jnp.where(sizes > 0, matmul(members, x) / jnp.maximum(sizes, 1), centres)
+        return jnp.where(sizes > 0, matmul(members, x.T) / jnp.maximum(sizes, 1), centres)
 
-    return lax.fori_loop(0, _LLOYD_STEPS, step, x[first])
+    return lax.fori_loop(0, _LLOYD_STEPS, step, x.T[first])
+
+
+def _or_one(stretch: Array) -> Array:
+    return jnp.where(stretch > 0, stretch, 1)
 
 
 class OrientedRule(CurveRule[Facets]):
-    """A mistake moves and turns the nearest point."""
+    """A mistake moves and turns every point by its share, and each epoch weighs the features."""
 
-    # A wide margin keeps the points from closing in on single noisy rows.
-    defaults: ClassVar[dict[str, Any]] = {**CurveRule.defaults, "margin": 0.6}
+    defaults: ClassVar[dict[str, Any]] = {
+        **CurveRule.defaults,
+        "learning_rate": 0.5,
+        "max_epochs": 20,
+        "margin": 0.6,  # a wide one keeps the points from closing in on single noisy rows
+        "saturation": 0.6,
+    }
 
     def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Facets:
         """The centres of k-means clusters, dropped onto the plane."""
         centres = _k_means(rows, n_points)
-        points = centres - jnp.outer(dot(centres, plane.normal) + plane.offset, plane.normal)
-        sharpness = jnp.cbrt(jnp.maximum(rows.n_live.astype(points.dtype) / _FEW_ROWS, 1))
-        return Facets(points, jnp.broadcast_to(plane.normal, points.shape), sharpness)
+        points = centres - jnp.outer(displacement(plane, centres), plane.normal)
+        stretch = (rows.x != 0).any(1).astype(points.dtype)
+        narrowing = jnp.cbrt(jnp.maximum(rows.n_live.astype(points.dtype) / _USUAL_ROWS, 1))
+        sharpness = narrowing / (jnp.maximum(stretch.sum(), 1) / _USUAL_FEATURES) ** 0.25
+        return Facets(points, jnp.broadcast_to(plane.normal, points.shape), stretch, sharpness)
 
     def score(self, model: Facets, x: Array) -> Array:
-        """See :func:`blend`."""
-        return blend(model.points, model.normals, x) * model.sharpness
+        """See :class:`Blend`."""
+        return Blend.of(model.points, model.normals, x * model.stretch).score * model.sharpness
+
+    def begin_epoch(self, model: Facets, epoch: Epoch, config: Settings) -> tuple[Facets, Array]:
+        """Stretch the features that the normals point along, and shrink the rest.
+
+        Each point keeps its place and its plane. But which points are near a row now depends
+        less on features that say nothing of its class.
+        """
+        points, normals, stretch, sharpness = model
+        count = jnp.sign(stretch).sum()
+        relevance = jnp.square(normals).sum(0) * jnp.square(stretch)
+        relevance = relevance * count / (relevance.sum() + TINY) + _LEAST_RELEVANCE
+        halfway = jnp.sqrt(jnp.sqrt(jnp.sqrt(relevance)) / _or_one(stretch))
+        size = jnp.sqrt(jnp.square(halfway * stretch).sum() / jnp.maximum(count, 1) + TINY)
+        change = jnp.where(stretch > 0, halfway / size, 1)
+        model = Facets(
+            points * change[None], unit(normals / change[None]), stretch * change, sharpness
+        )
+        return model, config.learning_rate * math.sqrt(len(points) / _USUAL_POINTS)
 
     def update(self, model: Facets, mistake: Mistake, config: Settings) -> Facets:
-        """The point steps past the row, slides towards it, and turns its normal to put it right."""
+        """Each point steps back from the row, slides, and turns its normal to put the row right.
+
+        It slides towards the row if its own plane does better there than the blend, and away if
+        worse: so the points move to where they are right.
+        """
         points, normals = model.points, model.normals
-        k, a, sign = nearest(points, mistake.x), step_length(mistake, config), mistake.sign
-        point, normal = take(points, k), take(normals, k)
-        reach = mistake.x - point
-        along, span = reach - dot(reach, normal) * normal, dot(reach, reach)
-        point += a * (_SLIDE * along * lax.rsqrt(span + TINY) - sign * normal)
-        normal = unit(normal + a * sign * along / (1 + span))
-        return Facets(put(points, k, point), put(normals, k, normal), model.sharpness)
+        blend = Blend.of(points, normals, mistake.x * model.stretch)
+        offsets, squares, heights, weights = blend
+        steps = mistake.sign * step_length(mistake, config, weights / weights.sum())
+        slides = _SLIDE * steps * (heights - blend.score) / squares
+        turns = _TURN * steps * lax.rsqrt(1 + squares)
+        points += slides[:, None] * offsets - steps[:, None] * normals
+        normals = unit(normals + turns[:, None] * (offsets - heights[:, None] * normals))
+        return model._replace(points=points, normals=normals)
 
     def finish(self, model: Facets, start: Start, config: Settings) -> Oriented:
-        """The points and normals, rotated out of the rows' span if they were trained in it."""
-        frame, points, normals = start.frame, model.points, model.normals
-        anchors = points
-        if frame.backward is not None:
-            anchors, normals = matmul(points, frame.backward), matmul(normals, frame.backward)
-        zoom = jnp.where(frame.varying, 1 / frame.scale, 0)
-        anchors += (frame.centre / frame.scale)[None]
-        return Oriented(frame.origin, frame.leave(points), zoom, anchors, normals)
+        """The surface in the caller's coordinates."""
+        frame, (points, normals, stretch, _) = start.frame, model
+        zoom = stretch / frame.scale
+        anchors = points + (frame.centre * zoom)[None]
+        points = frame.leave(points / _or_one(stretch)[None])
+        return Oriented(frame.origin, points, zoom, anchors, normals)
