@@ -9,7 +9,12 @@ from jaxmpa._fit.state import State
 from jaxmpa._fit.training import fit, init, train_epoch
 from jaxmpa.config import Config
 from jaxmpa.geometry import Plane, displacement, hyperplane
-from jaxmpa.model_selection import cross_val_score, permutation_test_score
+from jaxmpa.model_selection import (
+    cross_val_fit,
+    cross_val_predict,
+    cross_val_score,
+    permutation_test_score,
+)
 from jaxmpa.prediction import accuracy, decision_function, predict
 from jaxmpa.result import Fit, History
 from jaxmpa.rules.paper import move_point
@@ -31,6 +36,8 @@ __all__ = [
     "State",
     "Status",
     "accuracy",
+    "cross_val_fit",
+    "cross_val_predict",
     "cross_val_score",
     "datasets",
     "decision_function",

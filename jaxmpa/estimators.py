@@ -1,49 +1,55 @@
-"""scikit-learn estimators: thin wrappers that add label encoding and one-vs-rest."""
+"""scikit-learn estimators: thin wrappers that add label encoding and one-vs-one."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jaxmpa import prediction
-from jaxmpa._backend.devices import preferring_cpu
-from jaxmpa._batch import batch
-from jaxmpa._fit import inputs, padding, precision, training
-from jaxmpa._fit.problem import Problem
+from jaxmpa._fit import inputs, padding, precision
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
-from jaxmpa.result import Fit
-from jaxmpa.status import Status, raise_on_failure
+from jaxmpa.model_selection import pairs
+from jaxmpa.model_selection.labels import code_type
+from jaxmpa.model_selection.one_vs_one import TrainingSet, boundary_scores, fit_pairs
+from jaxmpa.model_selection.pairs import Samples
+from jaxmpa.model_selection.store import FitStore
+from jaxmpa.model_selection.weights import ClassWeight, check_row_weights, with_class_weight
+from jaxmpa.rules import Rule
+from jaxmpa.status import Status
+
+Auto = Literal["auto"]
+Schedule = str | Callable[[jax.Array], Any]
+Seed = int | np.random.RandomState | None
 
 _FLOATS: Any = [np.float64, np.float32]
+_BLOCK_SCORES = 1 << 21  # of pairs for rows, that are held at once
+_MANY_COORDINATES = 1 << 25  # more than these in points_ are not widened to float64
 
 
 def _is_float_table(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
 
 
-class _MovingPoints(ClassifierMixin, BaseEstimator):
-    """What the estimators share. A subclass makes the config and keeps the trained boundaries."""
+class MovingPoints(ClassifierMixin, BaseEstimator):
+    """What the estimators share. A subclass trains pairs of classes and gives their scores."""
 
-    class_weight: Any
-    random_state: Any
+    class_weight: ClassWeight
+    random_state: Seed
+    classes_: np.ndarray
+    shrinkage: float | Auto | None = "auto"  # for an estimator that was pickled without it
 
-    def _config(self) -> Config:
-        raise NotImplementedError
-
-    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
-        raise NotImplementedError
-
-    def _scores(self, X: np.ndarray) -> np.ndarray:
+    def _pair_scores(self, X: np.ndarray) -> np.ndarray:
+        """``(pairs, rows)``, positive for each pair's second class."""
         raise NotImplementedError
 
     def _settings(self, *names: str) -> dict[str, Any]:
@@ -75,16 +81,15 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         inputs.check_lengths(X, y, weight, exact=True)
         if sample_weight is None:
             return X, y, weight
-        if not (np.isfinite(weight) & (weight >= 0)).all():
-            raise ValueError(Status.BAD_WEIGHTS.message)
-        if not weight.any():
-            raise ValueError(Status.NO_ROWS.message)
+        check_row_weights(weight)
         return (
             (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
         )
 
-    def _encoded(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The classes, each row's index among them, and its weight with its class's counted in."""
+    def _training_set(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        """The checked rows whose weight is not 0, with ``class_weight`` counted into it."""
+        X, y, weight = self._live_rows(X, y, sample_weight)
+        inputs.check_size(*X.shape)
         if y.dtype.kind not in "biuU":
             try:
                 check_classification_targets(y)
@@ -93,72 +98,62 @@ class _MovingPoints(ClassifierMixin, BaseEstimator):
         classes = np.unique(y)
         if len(classes) < 2:
             raise ValueError(Status.ONE_CLASS.message)
-        codes = classes.searchsorted(y)
-        if self.class_weight is None:
-            return classes, codes, weight
-        given = {"classes": classes, "y": y, "sample_weight": weight}
-        factors = compute_class_weight(self.class_weight, **given)
-        if not (np.isfinite(factors) & (factors > 0)).all():
-            raise ValueError(f"class_weight must be positive and finite, not {factors.tolist()}")
-        return classes, codes, weight * factors[codes]
+        codes = classes.searchsorted(y).astype(code_type(len(classes)))
+        whole = Samples(np.arange(len(y))[None], codes[None], weight[None], len(classes))
+        (weight,) = with_class_weight(whole, self.class_weight, classes).live_weight
+        origin = precision.origin_of(X)
+        centred = padding.relative(X, origin, padding.training_rows(*X.shape))
+        return TrainingSet(centred, origin, classes, codes, weight)
 
-    def _train(self, X: np.ndarray, targets: np.ndarray, weight: np.ndarray, config: Config) -> Fit:
-        """A fit for each row of ``targets``, as NumPy arrays."""
-        key: Any = np.array([0, self._seed()], np.uint32)  # the words of jax.random.key(seed)
-        if len(targets) == 1:
-            fit = training.fit(key, X, targets[0], config, sample_weight=weight)
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)
-        problem = Problem.of(key, X, targets, weight, None, config)
-        fits = jax.tree.map(np.asarray, batch.solve(problem, {"progress": False}))
-        raise_on_failure(fits.status.max())
-        return fits
+    def _key(self) -> Any:
+        """The words of ``jax.random.key(random_state)``, which take no device to make."""
+        seed = self.random_state
+        if not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32):
+            seed = check_random_state(seed).randint(2**31)
+        return np.array([0, seed], np.uint32)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows whose ``sample_weight`` is not 0; one-vs-rest is one batch."""
-        config = self._config()
-        X, y, weight = self._live_rows(X, y, sample_weight)
-        inputs.check_size(*X.shape)
-        classes, codes, weight = self._encoded(y, weight)
-
-        n_rows, origin = padding.training_rows(*X.shape), precision.origin_of(X)
-        singled_out = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
-        targets, weights = np.zeros((len(singled_out), n_rows), bool), np.zeros(n_rows)
-        targets[:, : len(X)], weights[: len(X)] = codes == singled_out[:, None], weight
-        with preferring_cpu():  # a GPU cannot speed up a handful of fits
-            fits = self._train(padding.relative(X, origin, n_rows), targets, weights, config)
-
-        self.classes_, self.n_iter_ = classes, int(fits.n_epochs.max())
-        self.points_ = np.asarray(fits.points, float) + origin
-        self._keep(fits, origin)
-        return self
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, numbers.Integral) and 0 <= int(self.random_state) < 2**32:
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Scores: ``(n,)`` and positive for ``classes_[1]``, or ``(n, classes)``."""
+    def _by_blocks(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+        """``function`` of the checked rows, a block at a time, since pairs can be many."""
         check_is_fitted(self, "classes_")
-        scores = self._scores(self._features(X, reset=False))
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        X = self._features(X, reset=False)
+        step = max(_BLOCK_SCORES // math.comb(len(self.classes_), 2), 1)
+        return np.concatenate([function(X[i : i + step]) for i in range(0, len(X), step)])
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _decisions(self, X: np.ndarray) -> np.ndarray:
+        scores = self._pair_scores(X)
+        if len(self.classes_) == 2:
+            return scores[0]
+        # An estimator that was pickled without pairs_ holds one boundary for each class.
+        return (pairs.class_scores(scores) if hasattr(self, "pairs_") else scores).T
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Scores: ``(n,)``, positive for ``classes_[1]``; with more classes, ``(n, classes)``.
+
+        A class's score is then the number of its pairs that it wins, plus a fraction for ties.
+        """
+        return self._by_blocks(self._decisions, X)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The label of each row."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
-class MPAClassifier(_MovingPoints):
+def _points_type(size: int, data: TrainingSet) -> np.dtype[Any]:
+    """The dtype for ``points_`` of ``size`` numbers."""
+    return np.dtype(float) if size <= _MANY_COORDINATES else data.X.dtype
+
+
+class MPAClassifier(MovingPoints):
     """The Moving Points Algorithm as a linear classifier. It needs no scaled features.
 
     Parameters
     ----------
-    rule : {"paper", "shared"}, default="paper"
-        Whether a mistake moves the nearest point, or all of them.
+    rule : {"paper", "shared"} or Rule, default="paper"
+        Whether a mistake moves the nearest point, or all of them; or a hyperplane rule of your own.
     preset : {"default", "paper"}, default="default"
         Start from ``Config()`` or from ``Config.paper()``.
-    learning_rate, max_epochs, alpha, spread, margin, patience, schedule : default="auto"
+    learning_rate, max_epochs, alpha, spread, margin, patience, schedule, shrinkage : default="auto"
         As in :class:`Config`; "auto" keeps the preset's value.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weights of each class's rows.
@@ -167,10 +162,16 @@ class MPAClassifier(_MovingPoints):
 
     Attributes
     ----------
-    coef_, intercept_ : ndarray of shape (k, n_features) and (k,)
-        The planes, where k is 1 for two classes and their number otherwise.
-    points_ : ndarray of shape (k, n_points, n_features)
-        The moving points of each plane.
+    pairs_ : ndarray of shape (n_pairs, 2)
+        The indices in ``classes_`` of each pair of classes: (0, 1), (0, 2), ..., (1, 2), ...
+        Each pair has a plane, trained on its own rows.
+    coef_, intercept_ : ndarray of shape (n_pairs, n_features) and (n_pairs,)
+        The planes, with the order and signs of scikit-learn's SVC: with two classes the score is
+        positive for ``classes_[1]``, and with more it is positive for the *first* of a pair.
+    points_ : ndarray of shape (n_pairs, n_points, n_features)
+        The moving points of each plane: one for each feature, or for each of the pair's rows if
+        those are fewer. If that differs between pairs, a list of arrays. Beyond 256 MB they keep
+        the precision of training, and are not widened to float64.
     classes_, n_iter_, n_features_in_, feature_names_in_
         As elsewhere in scikit-learn.
 
@@ -183,17 +184,18 @@ class MPAClassifier(_MovingPoints):
     def __init__(
         self,
         *,
-        rule: str = "paper",
+        rule: str | Rule[Any] = "paper",
         preset: str = "default",
-        learning_rate: float | str = "auto",
-        max_epochs: int | str = "auto",
-        alpha: float | str = "auto",
-        spread: float | str = "auto",
-        margin: float | str = "auto",
-        patience: int | str | None = "auto",
-        schedule: Any = "auto",
-        class_weight: Any = None,
-        random_state: Any = 0,
+        learning_rate: float | Auto = "auto",
+        max_epochs: int | Auto = "auto",
+        alpha: float | Auto = "auto",
+        spread: float | Auto = "auto",
+        margin: float | Auto = "auto",
+        patience: int | Auto | None = "auto",
+        schedule: Schedule = "auto",
+        shrinkage: float | Auto | None = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
     ) -> None:
         self.rule = rule
         self.preset = preset
@@ -204,30 +206,50 @@ class MPAClassifier(_MovingPoints):
         self.margin = margin
         self.patience = patience
         self.schedule = schedule
+        self.shrinkage = shrinkage
         self.class_weight = class_weight
         self.random_state = random_state
 
     def _config(self) -> Config:
-        for name, choices in (("rule", ("paper", "shared")), ("preset", ("default", "paper"))):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
-        names = "rule", "learning_rate", "max_epochs", "alpha", "spread", "margin", "patience"
+        if not (isinstance(self.rule, Rule) or self.rule in ("paper", "shared")):
+            raise ValueError(f"rule must be 'paper', 'shared' or a Rule, not {self.rule!r}")
+        if self.preset not in ("default", "paper"):
+            raise ValueError(f"preset must be 'default' or 'paper', not {self.preset!r}")
+        names = "learning_rate", "max_epochs", "alpha", "spread", "margin", "patience"
         make = Config.paper if self.preset == "paper" else Config
-        return make(**self._settings(*names, "schedule"))
+        return make(rule=self.rule, **self._settings(*names, "schedule", "shrinkage"))
 
-    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
-        plane = jax.tree.map(lambda leaf: leaf.astype(float), fits.boundary)
-        assert isinstance(plane, Hyperplane)
-        self.coef_ = np.asarray(plane.normal * plane.gain[:, None])
-        self.intercept_ = np.asarray(plane.shift * plane.gain) - np.vecdot(
-            self.coef_, np.asarray(plane.origin) + origin
-        )
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the rows whose ``sample_weight`` is not 0. All the pairs are one batch."""
+        config, data = self._config(), self._training_set(X, y, sample_weight)
+        couples, d = pairs.class_pairs(len(data.classes)), len(data.origin)
+        counts = np.minimum(np.bincount(data.codes)[couples].sum(1), d)
+        points = np.empty((counts.sum(), d), _points_type(counts.sum() * d, data))
+        by_pair = np.split(points, counts.cumsum()[:-1])
+        coef, intercept, n_iter = np.empty((len(couples), d)), np.empty(len(couples)), 0
+        for pair, fits in fit_pairs(self._key(), data, config):
+            if not isinstance(plane := fits.boundary, Hyperplane):
+                raise ValueError(
+                    "rule must train a Hyperplane; CurvedMPAClassifier takes any other"
+                )
+            gain = np.asarray(plane.gain, float) * (1 if len(couples) == 1 else -1)
+            coef[pair] = plane.normal * gain[:, None]
+            origin = np.add(plane.origin, data.origin, dtype=float)
+            intercept[pair] = plane.shift * gain - np.vecdot(coef[pair], origin)
+            for i, own in zip(pair, plane.points, strict=True):  # without those of padding rows
+                np.add(own[: counts[i]], data.origin, out=by_pair[i], dtype=float)
+            n_iter = max(n_iter, int(fits.n_epochs.max()))
+        self.classes_, self.pairs_, self.n_iter_ = data.classes, couples, n_iter
+        self.coef_, self.intercept_ = coef, intercept
+        self.points_ = by_pair if np.ptp(counts) else points.reshape(len(couples), -1, d)
+        return self
 
-    def _scores(self, X: np.ndarray) -> np.ndarray:
-        return X @ self.coef_.T + self.intercept_
+    def _pair_scores(self, X: np.ndarray) -> np.ndarray:
+        scores = (X @ self.coef_.T + self.intercept_).T
+        return -scores if len(getattr(self, "pairs_", ())) > 1 else scores
 
 
-class CurvedMPAClassifier(_MovingPoints):
+class CurvedMPAClassifier(MovingPoints):
     """The Moving Points Algorithm with a curved boundary (§3.6).
 
     Parameters
@@ -236,27 +258,28 @@ class CurvedMPAClassifier(_MovingPoints):
         How the boundary is inferred from the points. Only "oriented" works beyond two features.
     n_points : int, default=16
         The number of moving points.
-    learning_rate, max_epochs, margin, patience, schedule, class_weight, random_state
+    learning_rate, max_epochs, margin, patience, schedule, shrinkage, class_weight, random_state
         As in :class:`MPAClassifier`.
 
     Attributes
     ----------
-    points_, classes_, n_iter_, n_features_in_, feature_names_in_
+    pairs_, points_, classes_, n_iter_, n_features_in_, feature_names_in_
         As in :class:`MPAClassifier`.
     """
 
     def __init__(
         self,
         *,
-        boundary: Any = "oriented",
+        boundary: str | Rule[Any] = "oriented",
         n_points: int = 16,
-        learning_rate: float | str = "auto",
-        max_epochs: int | str = "auto",
-        margin: float | str = "auto",
-        patience: int | str | None = "auto",
-        schedule: Any = "auto",
-        class_weight: Any = None,
-        random_state: Any = 0,
+        learning_rate: float | Auto = "auto",
+        max_epochs: int | Auto = "auto",
+        margin: float | Auto = "auto",
+        patience: int | Auto | None = "auto",
+        schedule: Schedule = "auto",
+        shrinkage: float | Auto | None = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
     ) -> None:
         self.boundary = boundary
         self.n_points = n_points
@@ -265,21 +288,23 @@ class CurvedMPAClassifier(_MovingPoints):
         self.margin = margin
         self.patience = patience
         self.schedule = schedule
+        self.shrinkage = shrinkage
         self.class_weight = class_weight
         self.random_state = random_state
 
-    def _config(self) -> Config:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the rows whose ``sample_weight`` is not 0. All the pairs are one batch."""
         names = "boundary", "n_points", "learning_rate", "max_epochs", "margin", "patience"
-        return Config(**self._settings(*names, "schedule"))
+        config = Config(**self._settings(*names, "schedule", "shrinkage"))
+        data = self._training_set(X, y, sample_weight)
+        couples = pairs.class_pairs(len(data.classes))
+        store = FitStore((len(couples),))
+        for pair, fits in fit_pairs(self._key(), data, config):
+            store.put((pair,), fits)
+        self._fits, self._origin = (fits := store.result()), data.origin
+        self.classes_, self.pairs_, self.n_iter_ = data.classes, couples, int(fits.n_epochs.max())
+        self.points_ = np.add(fits.points, data.origin, dtype=_points_type(fits.points.size, data))
+        return self
 
-    def _keep(self, fits: Fit, origin: np.ndarray) -> None:
-        self._fits, self._origin = fits, origin
-
-    def _scores(self, X: np.ndarray) -> np.ndarray:
-        # Whole vectors only: a scalar tail would round a row by where it stands.
-        data = padding.relative(X, self._origin, math.ceil(padding.bucket(len(X)) / 128) * 128)
-        with preferring_cpu():
-            scores = np.asarray(prediction.decision_function(self._fits, data), float)[:, : len(X)]
-        if np.isnan(scores).any():
-            raise ValueError("X holds values too large to score")
-        return scores.T
+    def _pair_scores(self, X: np.ndarray) -> np.ndarray:
+        return boundary_scores(self._fits, X, self._origin)

@@ -9,7 +9,7 @@ from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config, Status
-from jaxmpa._batch import chunks, planning
+from jaxmpa._batch import chunks, planning, progress
 
 SHORT = Config.paper(learning_rate=0.05, max_epochs=3)
 
@@ -140,7 +140,7 @@ def test_concurrent_factorisations_finish():
 def test_the_bar_shows_only_on_long_runs(monkeypatch, capsys):
     X, y = blobs(batch=(11,))
     jaxmpa.fit_batch(keys(11), X, y, SHORT, chunk_size=1)
-    monkeypatch.setattr(chunks, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     jaxmpa.fit_batch(keys(11), X, y, SHORT, chunk_size=1, progress=False)
     assert capsys.readouterr().err == ""
     jaxmpa.fit_batch(keys(11), X, y, SHORT, chunk_size=1)
@@ -160,7 +160,7 @@ def test_ctrl_c_drops_the_chunks_not_yet_started():
 
     plan = planning.Plan(jax.devices("cpu")[:1], workers=2, chunk=1)
     with pytest.raises(KeyboardInterrupt):
-        chunks.run(program, np.asarray, (1000,), plan, progress=False)
+        chunks.run(program, np.asarray, (1000,), plan, lambda count: None)
     release.set()
     chunks._threads(2).submit(int).result()
     assert len(started) <= 3

@@ -52,9 +52,7 @@ def test_two_processes_on_loopback(tmp_path, expected):
         port = probe.getsockname()[1]
     first, second = launch(*([tmp_path / f"{i}.npz", port, i] for i in (0, 1)))
     for i in (0, 1):
-        found = dict(np.load(tmp_path / f"{i}.npz"))
-        assert "same keys, data and settings" in str(found.pop("refusal"))
-        assert_same(found, expected)
+        assert_same(dict(np.load(tmp_path / f"{i}.npz")), expected)
     report = json.loads(first.splitlines()[-1])
     assert "2 process" in report["machine"]
     assert report["table_1"]["MPA"]["test"] > 0.9

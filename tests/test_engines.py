@@ -111,7 +111,7 @@ def test_a_schedule_multiplies_the_rate():
 def test_a_small_batch_compiles_to_three_kernels(engine, d):
     """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
     X, y = blobs(100, d, batch=(4,))
-    batch = Batch.of(Problem.of(keys(4), X, y, None, None, Config()), 100)
+    batch = Batch.of(Problem.of(keys(4), X, y, None, None, Config()), X, {})
     solve = jax.jit(functools.partial(program.solve_batch, engine=engine, platform="cpu"))
     lowered = solve.lower(batch.load(range(4)).narrowed(), batch.schedule)
     entry = lowered.compile().as_text().partition("\nENTRY")[2]

@@ -14,6 +14,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxmpa
 from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier
+from jaxmpa.rules import SharedRule
+
+
+class Timid(SharedRule):
+    def update(self, model, mistake, config):
+        return super().update(model, mistake._replace(rate=mistake.rate / 3), config)
 
 
 def like_the_perceptron(estimator):
@@ -32,6 +38,8 @@ def test_scikit_learn_checks(estimator, check):
     [
         (MPAClassifier(random_state=3), Config()),
         (MPAClassifier(random_state=3, rule="shared"), Config(rule="shared")),
+        (MPAClassifier(random_state=3, shrinkage=0.9), Config(shrinkage=0.9)),
+        (MPAClassifier(random_state=3, rule=Timid()), Config(rule=Timid())),
         (MPAClassifier(random_state=3, preset="paper", max_epochs=9), Config.paper(max_epochs=9)),
     ],
 )
@@ -62,11 +70,32 @@ def test_pickles_hold_no_device_arrays(make):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"class_weight": {0: -1, 1: -1}}, {"alpha": [1, 2]}, {"rule": "x"}]
+    "setting",
+    [
+        *({"class_weight": w} for w in ({0: -1, 1: -1}, {0: 1, "1": 2}, {0: "a"}, "even", [1, 2])),
+        {"alpha": [1, 2]},
+        {"rule": "x"},
+        {"rule": jaxmpa.Config.perceptron().algorithm},
+        {"shrinkage": "much"},
+    ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         MPAClassifier(**setting).fit(*blobs())
+
+
+def test_balanced_classes_count_the_weights_of_their_rows(rng):
+    X, y = blobs()
+    weight = rng.uniform(1, 2, len(y)) * (1 + 4 * y)
+    expected = MPAClassifier().fit(X, y, weight / np.bincount(y, weight)[y])
+    assert_same(MPAClassifier(class_weight="balanced").fit(X, y, weight).coef_, expected.coef_)
+
+
+def test_shrinkage_reaches_a_curve():
+    X, y = blobs()
+    X[:, 1] += 3 * X[:, 0]
+    fit = jaxmpa.fit(jax.random.key(0), X, y, Config(boundary="oriented", shrinkage=1.0))
+    assert_same(CurvedMPAClassifier(shrinkage=1.0).fit(X, y).points_[0], fit.points, 1e-3)
 
 
 def test_meta_estimators():

@@ -10,7 +10,8 @@ from common import KEY, assert_same, blobs, keys
 from jax.sharding import AbstractDevice, AbstractMesh, PartitionSpec, use_abstract_mesh
 
 import jaxmpa
-from jaxmpa import Config, model_selection
+from jaxmpa import Config
+from jaxmpa._batch import subsets
 from jaxmpa._batch.batch import Batch
 from jaxmpa._fit import training
 from jaxmpa._fit.problem import Problem
@@ -40,7 +41,7 @@ def lowered(function, *args):
 
 def batch_of(config, d, n=20):
     X, y = blobs(n, d, batch=(3,))
-    batch = Batch.of(Problem.of(keys(3), X, y, np.ones(n), None, config), n)
+    batch = Batch.of(Problem.of(keys(3), X, y, np.ones(n), None, config), X, {})
     return jax.tree.map(np.asarray, batch.load(range(3)).narrowed()), batch.schedule
 
 
@@ -85,13 +86,11 @@ def test_every_public_function_lowers(monkeypatch, backend):
 
     assert "stablehlo.while" in lowered(jax.vmap(everything), keys(80), X, y)
     problems, schedule = batch_of(Config(), 6)
-    chunk = model_selection.validation._Chunk(
-        problems, problems.X, problems.y == 1, problems.y == 0
-    )
-    given = {"scoring": "roc_auc", "engine": "auto", "platform": "gpu"}
-    assert "sort" in lowered(
-        functools.partial(model_selection.validation._fit_and_score, **given), chunk, schedule
-    )
+    table, rows = np.arange(3), np.tile(np.arange(len(problems.X[0])), (3, 1))
+    chunk = subsets.Chunk(problems._replace(X=None), table, rows, table[:, None], rows)
+    given = {"width": 6, "keep_fits": False, "engine": "auto", "platform": "gpu"}
+    program = functools.partial(subsets.train_and_score, **given)
+    assert "gather" in lowered(program, chunk, schedule, (subsets.Tables.of(problems.X),))
 
 
 def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):

@@ -71,10 +71,14 @@ def in_two_processes(port, process_id):
     sweep.main()
     assert jax.process_count() == 2
     found = results()
-    try:
-        jaxmpa.fit_batch(jax.random.key(int(process_id)), [[0.0], [1.0]], [0, 1])
-    except ValueError as error:
-        found["refusal"] = str(error)
+    own = int(process_id)
+    with pytest.raises(ValueError, match="same keys, data and settings"):
+        jaxmpa.fit_batch(jax.random.key(own), [[0.0], [1.0]], [0, 1])
+    X, y = np.arange(6.0)[:, None], np.arange(6) // 2
+    with pytest.raises(ValueError, match="same keys, data and settings"):
+        jaxmpa.cross_val_score(jax.random.key(0), X + own, y, cv=2)
+    if own:  # the other process takes no part
+        assert jaxmpa.MPAClassifier().fit(X, y).score(X, y) == 1
     ends = [end for c in psutil.Process().net_connections() for end in (c.laddr, c.raddr) if end]
     assert ends and all(
         ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback for end in ends

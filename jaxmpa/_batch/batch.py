@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import jax
@@ -13,8 +14,9 @@ from numpy.typing import ArrayLike
 
 from jaxmpa import _engines as engines
 from jaxmpa._backend import calls
-from jaxmpa._backend.devices import devices_for
-from jaxmpa._batch import planning, processes
+from jaxmpa._backend.devices import devices_for, once_per_device
+from jaxmpa._batch import chunks, planning, processes
+from jaxmpa._batch.progress import Advance, progress_bar
 from jaxmpa._fit import inputs
 from jaxmpa._fit.problem import Problem, history_size
 from jaxmpa._fit.program import solve_batch
@@ -45,48 +47,68 @@ Indices = range | np.ndarray
 """Flat indices into a batch."""
 
 
-def pick(array: Any, rank: int, shape: tuple[int, ...], flat: Indices, *more: Any) -> Any:
-    """The problems ``flat`` of ``array`` broadcast to ``shape``; ``more`` indexes within each.
+def pick(array: Any, rank: int, shape: tuple[int, ...], flat: Indices) -> Any:
+    """The problems ``flat`` of ``array`` broadcast to ``shape``.
 
     ``rank`` is the number of the array's axes that belong to one problem. An array that every
-    problem shares is given once, unless ``more`` tells them apart.
+    problem shares is given once.
     """
     lead = array.shape[: array.ndim - rank]
     longest = max(lead, default=1)
-    if not more and (longest == 1 or (longest == math.prod(shape) and isinstance(flat, range))):
+    if longest == 1 or (longest == math.prod(shape) and isinstance(flat, range)):
         array = array.reshape(longest, *array.shape[len(lead) :])
         return array if longest in (1, len(flat)) else array[flat[0] : flat[-1] + 1]
-    flat = np.asarray(flat)
-    places = np.unravel_index(flat, shape or (1,))[len(shape) - len(lead) :] if lead else ()
-    places = [0 * flat, *(place % size for place, size in zip(places, lead, strict=True))]
-    return array[None][(*(place[:, None] if more else place for place in places), *more)]
+    places = np.unravel_index(flat, shape)[len(shape) - len(lead) :]
+    return array[tuple(place % size for place, size in zip(places, lead, strict=True))]
+
+
+def broadcast_axes(axes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The shape of a batch, from the leading axes of each argument by name."""
+    try:
+        shape = np.broadcast_shapes(*set(axes.values()))
+    except ValueError:
+        given = {name: lead for name, lead in axes.items() if lead}
+        raise ValueError(f"the leading axes do not broadcast: {given}") from None
+    if 0 in shape:
+        raise ValueError(f"the batch is empty: its shape is {shape}")
+    return shape
+
+
+def fit_cost(config: Config, n: int, d: int, itemsize: int) -> planning.Cost:
+    """A rough account of one fit to n rows of d features."""
+    m = min(n, d)
+    numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + config.max_epochs
+    numbers += 6 * history_size(config, n, d)
+    visits = min(n * config.max_epochs, config.max_visits or math.inf) + n
+    return planning.Cost(numbers * itemsize, 1e-10 * (visits * (30 + m * m) + n * m * d))
 
 
 class Batch(NamedTuple):
-    """Problems whose arguments broadcast to ``shape``, read a few at a time."""
+    """Problems whose arguments broadcast to ``shape``, read a few at a time.
+
+    They run on ``devices``, in all the job's processes or, if ``n_processes`` is 1, in this one.
+    """
 
     problem: Problem
     schedule: np.ndarray | None
     shape: tuple[int, ...]
     devices: list[Any]
+    options: Options
+    n_processes: int
 
     @staticmethod
-    def of(problem: Problem, n_rows: int) -> Batch:
-        """Check the shapes, for fits of at most ``n_rows`` rows."""
-        if calls.is_traced(problem):
+    def of(problem: Problem, data: Any, options: Options, **axes: tuple[int, ...]) -> Batch:
+        """A batch that runs where ``data`` lies. ``axes`` are those of arguments held elsewhere."""
+        if unknown := set(options) - set(Options.__annotations__):
+            raise TypeError(f"unexpected keyword arguments: {sorted(unknown)}")
+        if calls.is_traced((problem, data)):
             raise ValueError("a batch runs outside jit and vmap; inside them, use jax.vmap(fit)")
-        problem.check(n_rows)
-        axes = problem.leading_axes()
-        try:
-            shape = np.broadcast_shapes(*set(axes.values()))
-        except ValueError:
-            raise ValueError(f"the leading axes do not broadcast: {axes}") from None
-        if 0 in shape:
-            raise ValueError(f"the batch is empty: its shape is {shape}")
+        shape, devices = broadcast_axes(problem.leading_axes() | axes), devices_for(data)
+        engines.check(options.get("engine", "auto"), devices[0])
         config, schedule = split_schedule(problem.config)
-        devices = devices_for(problem.X)
         host = functools.partial(_on_host_if_cpu, devices[0])
-        return Batch(jax.tree.map(host, problem._replace(config=config)), schedule, shape, devices)
+        problem = jax.tree.map(host, problem._replace(config=config))
+        return Batch(problem, schedule, shape, devices, options, jax.process_count())
 
     def load(self, flat: Indices) -> Problem:
         """The problems with these flat indices, each argument with one leading axis."""
@@ -97,28 +119,33 @@ class Batch(NamedTuple):
         settings = {name: parts.pop(name) for name in NUMERIC if name in parts}
         return self.problem._replace(**parts, config=altered(self.problem.config, **settings))
 
-    def run(self, program: Any, load: Any, shape: tuple[int, ...], options: Options) -> Any:
-        """Run ``program`` on what ``load`` reads, for every problem of ``shape``."""
-        if unknown := set(options) - set(Options.__annotations__):
-            raise TypeError(f"unexpected keyword arguments: {sorted(unknown)}")
-        engine = options.get("engine", "auto")
-        engines.check(engine, self.devices[0])
-        limits = options.get("chunk_size"), options.get("memory_budget")
-        plan = planning.plan(math.prod(shape), self._cost(), self.devices, *limits)
-        if engine == "fused-interpreted":  # the interpreter's memory is global
-            plan = plan._replace(workers=1, chunk=math.prod(shape))
-        call = functools.partial(program, engine=engine, platform=plan.platform)
-        progress = options.get("progress", True)
-        return processes.run(lambda part: call(part, self.schedule), load, shape, plan, progress)
+    def plan(self, size: int, cost: planning.Cost, chunk: int | None = None) -> planning.Plan:
+        """How this process runs its share of ``size`` fits. ``chunk`` overrides the options."""
+        limits = chunk or self.options.get("chunk_size"), self.options.get("memory_budget")
+        plan = planning.plan(-(-size // self.n_processes), cost, self.devices, *limits)
+        if self.options.get("engine") == "fused-interpreted":  # the interpreter's memory is global
+            return plan._replace(workers=1, chunk=size)
+        return plan
 
-    def _cost(self) -> planning.Cost:
-        config, (n, d) = self.problem.config, self.problem.X.shape[-2:]
-        m = min(n, d)
-        numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + config.max_epochs
-        numbers += 6 * history_size(config, n, d)
-        visits = min(n * config.max_epochs, config.max_visits or math.inf) + n
-        size = inputs.float_type(self.problem.X).itemsize
-        return planning.Cost(numbers * size, 1e-10 * (visits * (30 + m * m) + n * m * d))
+    def run(
+        self,
+        program: Callable[..., Any],
+        load: Callable[[Indices], Any],
+        shape: tuple[int, ...],
+        plan: planning.Plan,
+        advance: Advance,
+        *shared: Any,
+    ) -> Any:
+        """``program(load(indices), schedule, *shared)`` for every flat index of ``shape``."""
+        static = {"engine": self.options.get("engine", "auto"), "platform": plan.platform}
+        resident = once_per_device(shared)
+
+        def call(chunk: Any) -> Any:
+            return program(chunk, self.schedule, *resident(), **static)
+
+        if self.n_processes == 1:
+            return chunks.run(call, load, shape, plan, advance)
+        return processes.run(call, load, shape, plan, advance, shared)
 
 
 def _on_host_if_cpu(device: Any, leaf: Any) -> Any:
@@ -129,12 +156,6 @@ def _on_host_if_cpu(device: Any, leaf: Any) -> Any:
 
 
 _solve = calls.program(solve_batch, wait=False)
-
-
-def solve(problem: Problem, options: Options) -> Fit:
-    """Every fit that the leading axes of ``problem`` call for. Failures are left to the caller."""
-    batch = Batch.of(problem, problem.X.shape[-2])
-    return batch.run(_solve, lambda flat: batch.load(flat).narrowed(), batch.shape, options)
 
 
 def fit_batch(
@@ -162,6 +183,13 @@ def fit_batch(
     >>> fit_batch(keys, [[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1], rates).shape
     (2, 3)
     """
-    fits = solve(Problem.of(keys, X, y, sample_weight, initial_points, config), options)
+    problem = Problem.of(keys, X, y, sample_weight, initial_points, config)
+    n, d = problem.X.shape[-2:]
+    problem.check(n)
+    batch = Batch.of(problem, problem.X, options)
+    size = math.prod(batch.shape)
+    plan = batch.plan(size, fit_cost(config, n, d, inputs.float_type(problem.X).itemsize))
+    with progress_bar(size, options.get("progress", True)) as advance:
+        fits = batch.run(_solve, lambda i: batch.load(i).narrowed(), batch.shape, plan, advance)
     warn_on_failure(fits.status)
     return fits

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import math
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,10 +17,10 @@ import numpy as np
 from jaxmpa._backend.arrays import with_leading_axes
 from jaxmpa._backend.calls import with_these_settings
 from jaxmpa._batch.planning import Plan
+from jaxmpa._batch.progress import Advance
 from jaxmpa._fit.inputs import aligned
 
 _AHEAD = 4  # chunks queued for each worker
-_QUIET_SECONDS = 2.0  # before a progress bar appears
 
 
 @functools.cache
@@ -74,20 +73,11 @@ def _in_order(launch: Callable[[int], Any], count: int, plan: Plan) -> Iterator[
             future.cancel()
 
 
-def _with_progress(results: Iterator[Any], total: int, chunk: int) -> Iterator[Any]:
-    """Pass ``results`` on, and show a bar if they keep coming for long after the first."""
-    bar, quiet_until = None, math.inf
-    with contextlib.ExitStack() as stack:
-        for count, result in enumerate(results, 1):
-            done = min(count * chunk, total)
-            quiet_until = min(quiet_until, time.monotonic() + _QUIET_SECONDS)
-            if bar is not None:
-                bar.update(done - bar.n)
-            elif done < total and time.monotonic() > quiet_until:
-                from tqdm import tqdm
-
-                bar = stack.enter_context(tqdm(total=total, initial=done, unit="fit"))
-            yield result
+def _counted(results: Iterator[Any], total: int, chunk: int, advance: Advance) -> Iterator[Any]:
+    """Pass ``results`` on, and report the problems that each finishes."""
+    for first, result in zip(range(0, total, chunk), results, strict=True):
+        advance(min(chunk, total - first))
+        yield result
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -126,16 +116,17 @@ def run(
     load: Callable[[Any], Any],
     shape: tuple[int, ...],
     plan: Plan,
-    progress: bool,
+    advance: Advance,
 ) -> Any:
     """``program(load(indices))`` for every flat index of ``shape``, as JAX arrays in that shape."""
     size = math.prod(shape)
     launch, count = _launcher(program, load, plan, size), -(-size // plan.chunk)
     if plan.brief:  # waking a thread is dear, so nothing waits for a result
         parts = [launch(0), *_threads(plan.workers).map(launch, range(1, count))]
+        advance(size)
         return _join_on_device(parts, shape, plan)
     with contextlib.closing(_in_order(launch, count, plan)) as results:  # type: ignore[arg-type]
-        results = _with_progress(results, size, plan.chunk) if progress else results
+        results = _counted(results, size, plan.chunk, advance)
         if plan.platform == "cpu":
             return _join_on_host(results, shape, plan)
         return _join_on_device(list(results), shape, plan)

@@ -4,8 +4,6 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import jax
-
 _CPU_MEMORY = 512 << 20
 _CPU_CACHE = 16 << 20  # a chunk that outgrows the cache is slower, not faster
 _CPU_CHUNK = 256  # problems that keep the lanes full, cache or no cache
@@ -52,7 +50,6 @@ def plan(
     for name, value in (("chunk_size", chunk), ("memory_budget", memory)):
         if value is not None and not value >= 1:
             raise ValueError(f"{name} must be at least 1, not {value!r}")
-    share = -(-size // jax.process_count())
     if devices[0].platform == "cpu":
         memory = memory or _CPU_MEMORY
         workers = max(1, min(max(_cores(), len(devices)), int(memory // cost.bytes)))
@@ -67,12 +64,12 @@ def plan(
         most = (memory or limit / 4) / cost.bytes
     if chunk is None:
         # Chunks are launched one after another, so a little work is best not spread too thin.
-        worthwhile = math.ceil(math.sqrt(share * cost.seconds / _LAUNCH_SECONDS))
+        worthwhile = math.ceil(math.sqrt(size * cost.seconds / _LAUNCH_SECONDS))
         busy = min(workers, max(worthwhile, len(devices)))
-        rounds = math.ceil(share / max(int(most), 1) / busy)
-        chunk = -(-share // (rounds * busy))
+        rounds = math.ceil(size / max(int(most), 1) / busy)
+        chunk = -(-size // (rounds * busy))
         grain = 1 << max(chunk.bit_length() - 4, 0)  # similar batches share a compilation
         chunk = -(-chunk // grain) * grain
-    chunk = min(int(chunk), share)
-    brief = chunk * workers >= share and share * cost.seconds < _BRIEF_SECONDS
+    chunk = min(int(chunk), size)
+    brief = chunk * workers >= size and size * cost.seconds < _BRIEF_SECONDS
     return Plan(devices, workers, chunk, brief)

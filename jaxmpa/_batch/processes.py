@@ -11,6 +11,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from jaxmpa._batch import chunks
 from jaxmpa._batch.planning import Plan
+from jaxmpa._batch.progress import Advance
 
 
 def _check_agreement(sample: Any, size: int) -> None:
@@ -27,21 +28,23 @@ def run(
     load: Callable[[Any], Any],
     shape: tuple[int, ...],
     plan: Plan,
-    progress: bool,
+    advance: Advance,
+    shared: Any,
 ) -> Any:
-    """:func:`chunks.run`, where each process takes an equal share and all receive the whole."""
+    """:func:`chunks.run`, where each process takes an equal share and all receive the whole.
+
+    ``shared`` is what ``program`` reads beside its chunk, on which the processes must agree too.
+    """
     size, processes = math.prod(shape), jax.process_count()
-    if processes == 1:
-        return chunks.run(program, load, shape, plan, progress)
-    _check_agreement(load(np.array([0, size // 2, size - 1])), size)
+    _check_agreement((load(np.array([0, size // 2, size - 1])), shared), size)
     share = -(-size // processes)
     firsts = np.minimum(np.arange(processes) * share, size - share)  # the last share may overlap
-    first, shown = int(firsts[jax.process_index()]), progress and jax.process_index() == 0
+    first = int(firsts[jax.process_index()])
 
     def load_mine(part: range) -> Any:
         return load(range(first + part.start, first + part.stop))
 
-    mine = chunks.run(program, load_mine, (share,), plan, shown)
+    mine = chunks.run(program, load_mine, (share,), plan, lambda count: advance(count * processes))
     shares = process_allgather(jax.device_get(mine))
     flat = np.arange(size).reshape(shape)
     owner = flat // share

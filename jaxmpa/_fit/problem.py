@@ -37,10 +37,16 @@ class Problem(NamedTuple):
         config: Config,
     ) -> "Problem":
         """The caller's arguments as arrays, with whatever leading axes they have."""
+        seed = Problem.without_data(key, config).seed
+        initial = None if initial is None else inputs.as_array(initial, "the initial values")
+        return Problem(seed, *inputs.as_data(X, y, sample_weight), initial, config)
+
+    @staticmethod
+    def without_data(key: Array, config: Config) -> "Problem":
+        """The key and the settings alone, for fits whose rows are gathered later."""
         if not isinstance(config, Config):
             raise ValueError(f"config must be a jaxmpa.Config, not {config!r:.60}")
-        initial = None if initial is None else inputs.as_array(initial, "the initial values")
-        return Problem(inputs.as_seeds(key), *inputs.as_data(X, y, sample_weight), initial, config)
+        return Problem(inputs.as_seeds(key), None, None, None, None, config)
 
     def arrays(self) -> dict[str, tuple[Any, int]]:
         """Each array and batched setting by name, with the number of axes that one fit gives it."""

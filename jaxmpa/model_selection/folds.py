@@ -1,63 +1,134 @@
-"""Folds and label permutations as arrays of row indices."""
+"""A caller's ``cv`` as arrays of row numbers, for a dataset's true labels or for shuffled ones."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxmpa._fit.padding import join_padded
+from jaxmpa.model_selection.labels import Labelling
+from jaxmpa.model_selection.pairs import ABSENT
+
+Splits = Iterable[tuple[ArrayLike, ArrayLike]]
+"""The training and the test rows of each fold, as row numbers or masks."""
 
 
-def _stack(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    sizes = np.array([len(part) for part in parts])
-    rows = np.stack([np.pad(part, (0, sizes.max() - len(part)), "edge") for part in parts])
-    return rows, np.arange(sizes.max()) < sizes[:, None]
+class CrossValidator(Protocol):
+    """A splitter in the manner of scikit-learn's."""
+
+    def split(self, X: Any, y: Any, groups: Any, /) -> Splits:
+        """The training and the test rows of each fold."""
+        ...
+
+
+CV = int | CrossValidator | Splits | None
+"""A number of stratified folds, a splitter, or the folds themselves."""
+
+# scikit-learn's splitters whose folds owe nothing to the labels; and those that deal each class's
+# rows out in turn. Any other is asked again for each permutation, which is slower.
+_BLIND = {"KFold", "RepeatedKFold", "ShuffleSplit", "TimeSeriesSplit", "PredefinedSplit"}
+_BLIND |= {"GroupKFold", "GroupShuffleSplit", "LeaveOneGroupOut", "LeavePGroupsOut"}
+_BLIND |= {"LeaveOneOut", "LeavePOut"}
+_DEALING = {"StratifiedKFold", "RepeatedStratifiedKFold"}
 
 
 class Folds(NamedTuple):
-    """Each fold's training and test rows, padded to one length, and 0/1 weights for the padding."""
+    """Training and test row numbers, ``(..., folds, length)``, padded with ``ABSENT``."""
 
     train: np.ndarray
-    train_weight: np.ndarray
     test: np.ndarray
-    test_weight: np.ndarray
 
     @staticmethod
-    def of(splitter: Any, y: np.ndarray, groups: np.ndarray | None) -> Folds:
-        """The folds of a scikit-learn splitter."""
-        rows = np.arange(len(y))
-        pairs = [(rows[a], rows[b]) for a, b in splitter.split(rows[:, None], y, groups)]
-        if not pairs or min(len(part) for pair in pairs for part in pair) == 0:
-            raise ValueError("cv must give at least one fold, each with training and test rows")
-        train, test = map(list, zip(*pairs, strict=True))
-        return Folds(*_stack(train), *_stack(test))
+    def of(splits: Splits, n_rows: int) -> Folds:
+        """The folds of one labelling."""
+        every = np.arange(n_rows, dtype=np.int32)
+
+        def numbers(rows: ArrayLike) -> np.ndarray:
+            try:
+                return every[np.asarray(rows)] if np.size(rows) else every[:0]
+            except IndexError as error:
+                raise ValueError(f"cv must give numbers or masks of rows: {error}") from error
+
+        folds = [Folds(numbers(train), numbers(test)) for train, test in splits]
+        if not folds:
+            raise ValueError("cv must give at least one fold")
+        return Folds.stack(folds)
+
+    @staticmethod
+    def stack(parts: Iterable[Folds]) -> Folds:
+        """``parts`` along a new first axis. One with fewer folds than the rest gets empty ones."""
+        sides = zip(*parts, strict=True)
+        return Folds(*(join_padded([rows[None] for rows in side], ABSENT) for side in sides))
 
 
-class Permutations(NamedTuple):
-    """Shuffles of 0/1 labels within groups, each set by its number. Number 0 is the truth."""
+class Splitter:
+    """Gives each labelling the folds that scikit-learn would."""
 
-    y: np.ndarray
-    groups: np.ndarray
-    seed: list[int]
+    def __init__(self, cv: CV) -> None:
+        from sklearn.model_selection import check_cv  # slow to import
 
-    def labels(self, first: int, stop: int) -> np.ndarray:
-        """The labels of the permutations ``first`` to ``stop``: ``(stop − first, n)``."""
-        n = len(self.y)
-        stream = np.random.PCG64(self.seed).advance(int(first) * n)
-        noise = np.random.Generator(stream).random((stop - first, n))
-        labels = np.empty(noise.shape, self.y.dtype)
-        labels[:, np.argsort(self.groups, kind="stable")] = self.y[
-            np.argsort(self.groups + noise / 2)
-        ]
-        labels[: int(first == 0)] = self.y
-        return labels
+        self._cv: Any = check_cv(cv, np.arange(2), classifier=True)  # type: ignore[arg-type]
+        kind = type(self._cv)
+        self._users_own = not kind.__module__.startswith("sklearn.")
+        listed = isinstance(cv, Iterable) and not hasattr(cv, "split")
+        self._blind = listed or (not self._users_own and kind.__name__ in _BLIND)
+        self._dealing = not self._users_own and kind.__name__ in _DEALING
+        self._deals: dict[bytes, Folds] = {}
 
-    def follow(self, labels: np.ndarray) -> np.ndarray:
-        """Where each row's label went: a class's k-th row in a group is still its k-th.
+    def folds(self, X: Any, labelling: Labelling) -> Folds:
+        """The folds under the true labels."""
+        if self._dealing:
+            return Folds(*(side[0] for side in self._dealt(labelling.strata[None], labelling)))
+        return self._ask(X, labelling.y if self._users_own else labelling.strata, labelling)
 
-        A stratified splitter deals rows out by that rank, so this carries its folds over to the
-        permuted labels without splitting again.
+    def shuffled(self, X: Any, labelling: Labelling, sources: np.ndarray, truth: Folds) -> Folds:
+        """The folds when each row takes the label of the row in ``sources (r, n)``."""
+        if self._blind:
+            return Folds(*(np.broadcast_to(side, (len(sources), *side.shape)) for side in truth))
+        if self._dealing:
+            return self._dealt(labelling.strata[sources], labelling)
+        labels = np.asarray(labelling.y) if self._users_own else labelling.strata
+        unmoved = (sources == np.arange(len(labels))).all(1)  # a random splitter would not repeat
+        return Folds.stack(
+            truth if same else self._ask(X, labels[source], labelling)
+            for source, same in zip(sources, unmoved, strict=True)
+        )
+
+    def _ask(self, X: Any, y: Any, labelling: Labelling) -> Folds:
+        groups = labelling.groups if self._users_own else labelling.group_codes
+        folds = Folds.of(self._cv.split(X, y, groups), len(y))
+        if any(side.size == 0 or (side[:, 0] == ABSENT).any() for side in folds):
+            raise ValueError("every fold of cv must have training rows and test rows")
+        return folds
+
+    def _dealt(self, strata: np.ndarray, labelling: Labelling) -> Folds:
+        """Stratified folds for each row of ``strata (r, n)``, from few calls of the splitter.
+
+        With the classes in the order in which they first appear, a row's fold depends only on
+        the sizes of the classes and on its rank in its own. So the rows are put in that order,
+        and all labellings with the same sizes share one deal.
         """
-        places = np.empty(labels.shape, np.intp)
-        before = np.argsort(2 * self.groups + self.y, kind="stable")
-        places[:, before] = np.argsort(2 * self.groups + labels, kind="stable")
-        return places
+        r, n = strata.shape
+        first_row = (strata[:, None] == np.unique(strata)[:, None]).argmax(-1)
+        appearance = first_row.argsort().argsort().astype(strata.dtype)
+        codes = np.take_along_axis(appearance, np.unique(strata).searchsorted(strata), 1)
+        order, patterns = codes.argsort(stable=True).astype(np.int32), np.sort(codes, stable=True)
+        alike: dict[bytes, list[int]] = {}
+        for i, pattern in enumerate(patterns):
+            alike.setdefault(pattern.tobytes(), []).append(i)
+        for key, members in alike.items():
+            if key not in self._deals:
+                self._deals[key] = self._ask(np.empty((n, 1)), patterns[members[0]], labelling)
+        order = np.pad(order, ((0, 0), (0, 1)), constant_values=n)  # where ABSENT points
+        sides = []
+        for deals in Folds.stack(self._deals[key] for key in alike):
+            rows = np.empty((r, *deals.shape[1:]), np.int32)
+            for deal, members in zip(deals, alike.values(), strict=True):
+                rows[members] = order[members].take(deal, axis=1)
+            rows.sort()
+            rows[rows == n] = ABSENT
+            sides.append(rows)
+        return Folds(*sides)

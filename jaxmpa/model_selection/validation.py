@@ -2,211 +2,263 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
+import math
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Sequence
+from typing import Literal, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from jaxmpa._backend import calls
-from jaxmpa._batch.batch import Batch, Indices, Options, pick
-from jaxmpa._fit.inputs import cast
-from jaxmpa._fit.problem import Problem
-from jaxmpa._fit.program import solve_batch
+from jaxmpa._batch.batch import Options
 from jaxmpa._fit.training import DEFAULT
 from jaxmpa.config import Config
-from jaxmpa.model_selection.folds import Folds, Permutations
-from jaxmpa.model_selection.metrics import METRICS
-from jaxmpa.prediction import score_rows
+from jaxmpa.model_selection import pairs
+from jaxmpa.model_selection.folds import CV
+from jaxmpa.model_selection.pairs import ABSENT
+from jaxmpa.model_selection.permutations import PermutationTest, pvalue
+from jaxmpa.model_selection.scoring import Scoring, mean_of_defined, pair_scores
+from jaxmpa.model_selection.store import FitStore
+from jaxmpa.model_selection.study import Study
+from jaxmpa.model_selection.trainer import Wanted
+from jaxmpa.model_selection.weights import ClassWeight
+from jaxmpa.result import Fit
 from jaxmpa.status import FitWarning, Status, raise_on_failure, warn_on_failure
 
+Batched = ArrayLike | Sequence[ArrayLike]
+"""An array with any leading axes, or a list with an entry for each dataset."""
 
-class PermutationTest(NamedTuple):
-    """The mean score over the folds, the same for each permutation, and the p-value."""
-
-    score: Array
-    permutation_scores: Array
-    pvalue: Array
+Metric = Literal["accuracy", "balanced_accuracy", "roc_auc"]
 
 
-class _Chunk(NamedTuple):
-    training: Problem
-    X_test: Any
-    positive: Any
-    negative: Any
+def _report(status: np.ndarray, real: np.ndarray, stacklevel: int) -> None:
+    """Warn once of the folds that failed, or raise if all the ``real`` ones did."""
+    if ((status != 0) | ~real).all():
+        raise_on_failure(status)
+    warn_on_failure(status, stacklevel + 2)
 
 
-def _fit_and_score(
-    chunk: _Chunk, schedule: Array | None, *, scoring: str, engine: str, platform: str
-) -> tuple[Array, Array]:
-    fits = solve_batch(chunk.training, schedule, engine=engine, platform=platform)
-    scores = jax.vmap(score_rows)(fits.boundary, chunk.X_test)
-    unscored = (fits.status == 0) & jnp.isnan(scores).any(1)
-    status = jnp.where(unscored, jnp.int8(Status.NOT_FINITE), fits.status)
-    metric = jax.vmap(METRICS[scoring])(scores, chunk.positive, chunk.negative)
-    return jnp.where(status == 0, metric, jnp.nan), status
-
-
-_program = calls.program(_fit_and_score, wait=False)
-
-
-def _codes(values: Any, name: str) -> np.ndarray:
-    values = np.asarray(values)
-    if values.ndim != 1:
-        raise ValueError(f"{name} must have shape (rows,), not {values.shape}")
-    try:
-        if (values != values).any():
-            raise ValueError(f"{name} contains NaN")
-        return np.unique(values, return_inverse=True)[1]
-    except TypeError as error:
-        raise ValueError(f"{name} has missing values or mixed types: {error}") from error
-
-
-class _Study:
-    """A batch of datasets and settings, the folds of their rows, and a metric."""
-
-    def __init__(
-        self, key: Array, X: Any, y: Any, config: Config, cv: Any, groups: Any, scoring: str
-    ) -> None:
-        from sklearn.model_selection import check_cv  # slow to import
-
-        if scoring not in METRICS:
-            raise ValueError(f"scoring must be one of {tuple(METRICS)}, not {scoring!r}")
-        codes = _codes(y, "y")
-        if (n_classes := codes.max(initial=-1) + 1) != 2:
-            raise ValueError(f"y must hold two classes, not {n_classes}")
-        self.y, self.scoring = codes == 1, scoring
-        self.groups = None if groups is None else _codes(groups, "groups")
-        if self.groups is not None and len(self.groups) != len(codes):
-            raise ValueError(f"groups has {len(self.groups)} rows but y has {len(codes)}")
-        problem = Problem.of(key, X, self.y, None, None, config)
-        self.splitter = check_cv(cv, codes, classifier=True)
-        self.folds = Folds.of(self.splitter, self.y, self.groups)
-        problem = problem._replace(config=problem.config.replace(history=None))
-        self.batch = Batch.of(problem, self.folds.train.shape[1])
-
-    def _pack(self, dataset: np.ndarray, folds: Folds, labels: np.ndarray) -> _Chunk:
-        """One fold for each problem. Its test rows are kept apart, so nothing can leak."""
-        X, shape = self.batch.problem.X, self.batch.shape
-        settings = self.batch._replace(problem=self.batch.problem._replace(X=None, y=None))
-        training = Problem.narrowed(
-            settings.load(dataset)._replace(
-                X=pick(X, 2, shape, dataset, folds.train),
-                y=np.take_along_axis(labels, folds.train, 1),
-                sample_weight=None if self.folds.train_weight.all() else folds.train_weight,
-            )
-        )
-        X_test = cast(pick(X, 2, shape, dataset, folds.test))
-        positive = np.take_along_axis(labels, folds.test, 1)
-        return _Chunk(training, X_test, positive & folds.test_weight, ~positive & folds.test_weight)
-
-    def scores(
-        self,
-        repeats: tuple[int, ...],
-        relabel: Callable[[np.ndarray, Folds], tuple[Folds, np.ndarray]],
-        options: Options,
-    ) -> Array:
-        """Scores ``(*batch, *repeats, folds)``; ``relabel`` gives a repeat's folds and labels."""
-        n_folds, n_repeats = len(self.folds.train), int(np.prod(repeats))
-        n_datasets = int(np.prod(self.batch.shape))
-
-        def load(flat: Indices) -> _Chunk:
-            dataset, repeat, fold = np.unravel_index(flat, (n_datasets, n_repeats, n_folds))
-            return self._pack(dataset, *relabel(repeat, Folds(*(a[fold] for a in self.folds))))
-
-        program = functools.partial(_program, scoring=self.scoring)
-        shape = (*self.batch.shape, *repeats, n_folds)
-        scores, status = self.batch.run(program, load, shape, options)
-        if np.asarray(status).all():
-            raise_on_failure(status)
-        warn_on_failure(status, stacklevel=4)
-        if (np.isnan(scores) & (np.asarray(status) == 0)).any():
-            message = f"{self.scoring} is undefined, and NaN, where a test fold has only one class"
-            warnings.warn(message, FitWarning, stacklevel=3)
-        return scores
+def _score(
+    study: Study, scoring: Scoring, n_permutations: int = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scores of the true folds; which of those are real; and each permutation's mean score."""
+    n_folds, n_pairs = study.sampler.truth.n_folds, math.comb(len(study.classes), 2)
+    shape = (study.n_jobs, study.n_tables, *((n_pairs,) if scoring.pairwise else ()))
+    scores, status = np.full((*shape, n_folds), np.nan), np.zeros((*shape, n_folds), np.int8)
+    means = np.empty((1 + n_permutations, *shape), jax.dtypes.canonicalize_dtype(float))
+    for slab in study.slabs(scoring.wanted, n_permutations):
+        found = scoring.of(slab)
+        means.reshape(-1, *shape[1:])[slab.jobs] = mean_of_defined(found.values, -1)
+        if count := len(scores[slab.jobs]):  # the jobs with the true labels come first
+            scores[slab.jobs], status[slab.jobs] = (a[:count, ..., :n_folds] for a in found)
+    real = np.broadcast_to(
+        np.expand_dims(study.real_folds, tuple(range(1, len(shape)))), scores.shape
+    )
+    scores, status, real = map(study.arranged, (scores, status, real))
+    _report(status, real, stacklevel=3)
+    if (np.isnan(scores) & real & (status == 0)).any():
+        message = f"{scoring.name} is undefined, and NaN, where a test fold lacks a class"
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return scores, real, study.arranged(np.moveaxis(means, 0, -1))
 
 
 def cross_val_score(
     key: Array,
-    X: Any,
-    y: Any,
+    X: Batched,
+    y: Batched,
     config: Config = DEFAULT,
     *,
-    cv: Any = 5,
-    groups: Any = None,
-    scoring: str = "accuracy",
+    cv: CV = 5,
+    groups: Batched | None = None,
+    scoring: Metric = "accuracy",
+    sample_weight: Batched | None = None,
+    class_weight: ClassWeight = None,
+    features: Sequence[ArrayLike] | None = None,
+    X_test: Batched | None = None,
+    pairwise: bool = False,
     **options: Unpack[Options],
 ) -> Array:
-    """The test score of each fold: ``(..., folds)``.
+    """The test score of each fold: ``(..., [column sets], [pairs], folds)``.
 
-    Each is the score of ``fit(key, X[train], y[train], config)`` on its test rows.
+    Each is the score, on its test rows, of an :class:`MPAClassifier` trained on its training rows.
+    The leading axes of the key, the data and the numeric settings broadcast as in
+    :func:`fit_batch`.
 
     Args:
         key: a JAX random key.
-        X: ``(..., n, d)``. Its leading axes broadcast with those of ``key`` and ``config``.
-        y: two labels of any type, ``(n,)``.
+        X: ``(..., n, d)``, or a list of such arrays that may differ in n.
+        y: labels of any type and number, ``(..., n)``, or a list with a vector for each entry of X.
         config: the settings.
         cv: a number of stratified folds, a scikit-learn splitter, or (train, test) index pairs.
-        groups: a group for each row, passed to the splitter.
-        scoring: "accuracy", "balanced_accuracy" or "roc_auc".
+            Each vector of labels gets its own folds; any that it has fewer than another are NaN.
+        groups: a group for each row, for the splitter; shaped like ``y``.
+        scoring: the metric. With more than two classes, "roc_auc" is the mean over the pairs.
+        sample_weight: a weight for each row, in training and in the score; shaped like ``y``.
+        class_weight: a dict or "balanced", worked out within each training fold.
+        features: a list of arrays of column numbers, of any lengths. Each is a study of its own.
+        X_test: other data with the same rows, on which each fold's test rows are scored. It
+            broadcasts against the batch, and an axis that only it has costs no training.
+        pairwise: score each pair of classes on its own rows, in the order of
+            ``itertools.combinations(np.unique(y), 2)``.
         options: as in :func:`fit_batch`.
 
     A fold that fails scores NaN, with one warning for all of them. If every fold fails, a
     ValueError names the cause.
     """
-    study = _Study(key, X, y, config, cv, groups, scoring)
-
-    def unchanged(repeat: np.ndarray, folds: Folds) -> tuple[Folds, np.ndarray]:
-        return folds, study.y[None]
-
-    return study.scores((), unchanged, options)
+    metric = Scoring(scoring, pairwise)
+    study = Study(
+        key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
+    )
+    return study.on_device(_score(study, metric)[0])
 
 
 def permutation_test_score(
     key: Array,
-    X: Any,
-    y: Any,
+    X: Batched,
+    y: Batched,
     config: Config = DEFAULT,
     *,
-    cv: Any = 5,
-    groups: Any = None,
-    scoring: str = "accuracy",
+    cv: CV = 5,
+    groups: Batched | None = None,
+    scoring: Metric = "accuracy",
     n_permutations: int = 100,
+    sample_weight: Batched | None = None,
+    class_weight: ClassWeight = None,
+    features: Sequence[ArrayLike] | None = None,
+    X_test: Batched | None = None,
+    pairwise: bool = False,
     **options: Unpack[Options],
 ) -> PermutationTest:
     """Test whether the cross-validated score beats chance, as scikit-learn's function does.
 
-    Returns ``(score (...), permutation_scores (..., n_permutations), pvalue (...))``, where the
-    p-value is (1 + the permutations that score at least as well) / (1 + ``n_permutations``).
-    Labels are permuted within ``groups``, and stratified folds stay stratified. Every dataset of
-    a batch gets the same permutations. The other arguments are those of :func:`cross_val_score`.
+    Returns ``(score, permutation_scores, pvalue)``, which also has a ``corrected_pvalue`` for the
+    whole batch. The other arguments are those of :func:`cross_val_score`.
+
+    Labels are permuted within ``groups``. If every group has one label, whole groups exchange
+    theirs. Each permutation gets the folds that ``cv`` gives its labels, and scores the mean of
+    those that have a score. Datasets with the same rows and groups get the same permutations.
     """
     if not isinstance(n_permutations, int | np.integer) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}")
+    metric = Scoring(scoring, pairwise)
     with warnings.catch_warnings():  # here groups have a use even if the splitter has none for them
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        study = _Study(key, X, y, config, cv, groups, scoring)
-        seeds = np.asarray(study.batch.problem.seed)
-        within = np.zeros(len(study.y), int) if study.groups is None else study.groups
-        shuffles = Permutations(study.y, within, seeds.reshape(-1, seeds.shape[-1])[0].tolist())
-        trials = [Folds.of(study.splitter, y, study.groups) for y in shuffles.labels(1, 4)]
-    stratified = any(not np.array_equal(folds.test, study.folds.test) for folds in trials)
+        study = Study(
+            key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
+        )
+        scores, real, means = _score(study, metric, int(n_permutations))
+    score = np.where((np.isnan(scores) & real).any(-1), np.nan, means[..., 0])
+    null = means[..., 1:]
+    return PermutationTest(*study.on_device((score, null, pvalue(score, null))))
 
-    def permuted(repeat: np.ndarray, folds: Folds) -> tuple[Folds, np.ndarray]:
-        labels, which = shuffles.labels(repeat.min(), repeat.max() + 1), repeat - repeat.min()
-        if stratified:
-            places = shuffles.follow(labels)
-            train, test = (places[which[:, None], rows] for rows in (folds.train, folds.test))
-            folds = folds._replace(train=train, test=test)
-        return folds, labels[which]
 
-    means = np.asarray(study.scores((1 + n_permutations,), permuted, options), float).mean(-1)
-    score, null = means[..., 0], means[..., 1:]
-    # Equal scores summed in another order differ in the last place, and must count as ties.
-    pvalue = (1 + (null >= score[..., None] - 1e-7).sum(-1)) / (1 + n_permutations)
-    pvalue = np.where(np.isnan(means).any(-1), np.nan, pvalue)
-    return PermutationTest(*jax.device_put((score, null, pvalue)))
+def cross_val_predict(
+    key: Array,
+    X: Batched,
+    y: Batched,
+    config: Config = DEFAULT,
+    *,
+    cv: CV = 5,
+    groups: Batched | None = None,
+    method: Literal["predict", "decision_function"] = "predict",
+    sample_weight: Batched | None = None,
+    class_weight: ClassWeight = None,
+    features: Sequence[ArrayLike] | None = None,
+    X_test: Batched | None = None,
+    **options: Unpack[Options],
+) -> np.ndarray | list[np.ndarray]:
+    """What ``method`` of an :class:`MPAClassifier` gives each row, from the fold that tests it.
+
+    The result is ``(..., [column sets], n)``, and "decision_function" adds an axis of classes if
+    there are more than two. Datasets with different numbers of rows give a list. ``cv`` must test
+    each row once. The other arguments are those of :func:`cross_val_score`.
+
+    A fold that fails gives NaN scores and a warning; "predict" raises a ValueError instead.
+    """
+    if method not in ("predict", "decision_function"):
+        raise ValueError(f"method must be 'predict' or 'decision_function', not {method!r}")
+    study = Study(
+        key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
+    )
+    study.sampler.check_partition()
+    n_classes, shape = len(study.classes), (study.n_jobs, study.n_tables)
+    by_class = (n_classes,) if method != "predict" and n_classes > 2 else ()
+    dtype = study.classes.dtype if method == "predict" else study.data.float_type
+    results = np.empty((*shape, study.lengths.max(), *by_class), dtype)
+    status = np.zeros((*shape, study.sampler.truth.n_folds), np.int8)
+    for slab in study.slabs(Wanted(fits=False, scores="all")):
+        (scores, failed), test = pair_scores(slab)
+        round_, place = np.nonzero(test.rows != ABSENT)
+        unscored = np.isnan(scores).all(2)[round_, :, place] | (failed != 0)[round_]
+        if method == "predict":
+            raise_on_failure(failed.max(), "cannot predict, for a fold failed: ")
+            if unscored.any():
+                raise ValueError("cannot predict: X contains NaN or infinity")
+            found = study.classes[pairs.winners(scores)[round_, :, place]]
+        else:
+            found = pairs.class_scores(scores).mT if by_class else scores[:, :, 0]
+            found = found[round_, :, place]
+            found[unscored] = np.nan
+        results[slab.jobs][round_ // slab.n_folds, :, test.rows[round_, place]] = found
+        status[slab.jobs] = failed.reshape(-1, slab.n_folds, study.n_tables).mT
+    real = np.broadcast_to(study.real_folds[:, None], status.shape)
+    _report(study.arranged(status), study.arranged(real), stacklevel=2)
+    results = study.arranged(results)
+    if study.lengths.min() == study.lengths.max():
+        return results
+    axis, rest = len(study.shape) - len(study.data.shape), (slice(None),) * len(by_class)
+    parts = zip(np.moveaxis(results, axis, 0), study.data.lengths.flat, strict=True)
+    return [part[..., :n, *rest] for part, n in parts]
+
+
+def cross_val_fit(
+    key: Array,
+    X: Batched,
+    y: Batched,
+    config: Config = DEFAULT,
+    *,
+    cv: CV = 5,
+    groups: Batched | None = None,
+    sample_weight: Batched | None = None,
+    class_weight: ClassWeight = None,
+    features: Sequence[ArrayLike] | None = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """The fit of each fold: a batch of shape ``(..., [column sets], [pairs], folds)``.
+
+    The axis of pairs is there if there are more than two classes. Each fit's ``classes`` are its
+    pair's labels or, if JAX cannot hold those, their ranks in ``np.unique(y)``. A column set's
+    fit has the features of that set, and then zeros up to the widest. No history is kept. The
+    arguments are those of :func:`cross_val_score`.
+    """
+    study = Study(
+        key, X, y, config, cv, groups, sample_weight, class_weight, features, None, options
+    )
+    couples, n_folds = pairs.class_pairs(len(study.classes)), study.sampler.truth.n_folds
+    store = FitStore((study.n_jobs, len(couples), n_folds))
+    for slab in study.slabs(Wanted(fits=True, scores=None)):
+        for piece in slab.pieces:
+            job, fold = np.divmod(piece.round, n_folds)
+            store.put((slab.jobs.start + job, piece.pair, fold), piece.fits)
+    fits = store.result()
+    real = np.broadcast_to(study.real_folds[:, None], fits.shape)
+    labels = np.broadcast_to(_as_held_by_jax(study.classes)[couples][:, None], (*fits.shape, 2))
+    status = np.where(real, fits.status, np.int8(Status.NO_ROWS))
+    fits = dataclasses.replace(fits, classes=labels, status=status)
+    fits, real = jax.tree.map(
+        lambda a: study.arranged(a if len(couples) == 1 else a[:, None]), (fits, real)
+    )
+    _report(fits.status * real, real, stacklevel=2)
+    return study.on_device(fits)
+
+
+def _as_held_by_jax(classes: np.ndarray) -> np.ndarray:
+    """``classes`` if JAX has a dtype for them, and otherwise their ranks."""
+    if classes.dtype.kind in "biuf":
+        narrowed = classes.astype(jax.dtypes.canonicalize_dtype(classes.dtype.newbyteorder("=")))
+        if (narrowed == classes).all():
+            return narrowed
+    return np.arange(len(classes))

@@ -1,0 +1,150 @@
+"""One-vs-one: the pairs of classes, the rows of each, and how their scores choose a class."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import numpy as np
+
+ABSENT = -1
+"""The row number of padding, and the class number of padding and of a row of weight 0."""
+
+
+def class_pairs(n_classes: int) -> np.ndarray:
+    """Every pair of class numbers, ``(pairs, 2)``, in the order of scikit-learn's SVC.
+
+    >>> class_pairs(3).tolist()
+    [[0, 1], [0, 2], [1, 2]]
+    """
+    return np.stack(np.triu_indices(n_classes, 1), axis=1)
+
+
+def class_totals(for_first: np.ndarray, for_second: np.ndarray) -> np.ndarray:
+    """Sum what the pairs give their first and second class, ``(..., pairs, m)``, by class."""
+    *lead, n_pairs, m = for_first.shape
+    n_classes = int((2 * n_pairs) ** 0.5) + 1
+    totals, stop = np.zeros((*lead, n_classes, m), for_first.dtype), 0
+    for first in range(n_classes - 1):  # its pairs lie together, one for each later class
+        start, stop = stop, stop + n_classes - 1 - first
+        totals[..., first, :] += for_first[..., start:stop, :].sum(-2)
+        totals[..., first + 1 :, :] += for_second[..., start:stop, :]
+    return totals
+
+
+def class_scores(pair_scores: np.ndarray) -> np.ndarray:
+    """Each class's votes, plus a fraction that breaks ties: ``(..., classes, m)``.
+
+    ``pair_scores`` is ``(..., pairs, m)``: log odds of each pair's second class, or NaN for a
+    pair that has no vote. The fraction is the class's summed probability over the class count.
+    """
+    n_classes = int((2 * pair_scores.shape[-2]) ** 0.5) + 1
+    for_second = (1 + np.tanh(pair_scores / 2)) / (2 * n_classes) + (pair_scores > 0)
+    for_first = 1 + 1 / n_classes - for_second
+    return class_totals(np.fmax(for_first, 0), np.fmax(for_second, 0))  # fmax turns NaN to 0
+
+
+def winners(pair_scores: np.ndarray) -> np.ndarray:
+    """The class number that the scores ``(..., pairs, m)`` choose for each row: ``(..., m)``."""
+    if pair_scores.shape[-2] == 1:
+        return (pair_scores[..., 0, :] > 0).view(np.int8)
+    return class_scores(pair_scores).argmax(-2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Samples:
+    """Selections of a table's rows, such as the training rows of each fold.
+
+    Each array is ``(samples, length)``. Shorter samples end in :data:`ABSENT`.
+
+    Attributes:
+        rows: the row numbers.
+        codes: the class number of each.
+        weight: the weight of each, or None if those that count weigh the same.
+        n_classes: how many classes there are, in these samples or not.
+    """
+
+    rows: np.ndarray
+    codes: np.ndarray
+    weight: np.ndarray | None
+    n_classes: int
+
+    @staticmethod
+    def of(
+        rows: np.ndarray, codes: np.ndarray, weight: np.ndarray | None, n_classes: int
+    ) -> Samples:
+        """The ``rows (r, folds, length)`` under each of r labellings of the table, ``(r, n)``."""
+        places = rows + codes.shape[1] * np.arange(len(codes))[:, None, None]
+        rows, places = (array.reshape(-1, rows.shape[-1]) for array in (rows, places))
+        chosen = codes.take(places)
+        chosen[rows == ABSENT] = ABSENT
+        return Samples(rows, chosen, None if weight is None else weight.take(places), n_classes)
+
+    @property
+    def live_weight(self) -> np.ndarray:
+        """The weight of each place, which is 0 for those that do not count."""
+        live = self.codes != ABSENT
+        return live if self.weight is None else np.where(live, self.weight, 0)
+
+    def sum_by_class(self, weight: np.ndarray | None) -> np.ndarray:
+        """The total ``weight`` of each class, or its number of rows: ``(samples, classes)``."""
+        slots = self.n_classes + 1  # the first is for absent rows
+        places = self.codes + (1 + slots * np.arange(len(self.codes)))[:, None]
+        weight = None if weight is None else weight.ravel()
+        return np.bincount(places.ravel(), weight, slots * len(places)).reshape(-1, slots)[:, 1:]
+
+    def scaled_by_class(self, factors: np.ndarray) -> Samples:
+        """These samples with each class's weights multiplied by ``factors (samples, classes)``."""
+        weight = self.live_weight * np.take_along_axis(factors, self.codes, 1)
+        return dataclasses.replace(self, weight=weight)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """The number of rows of each class: ``(samples, classes)``."""
+        return self.sum_by_class(None)
+
+    @functools.cached_property
+    def pair_sizes(self) -> np.ndarray:
+        """The number of rows of each pair: ``(samples, pairs)``."""
+        return self.counts[:, class_pairs(self.n_classes)].sum(-1)
+
+    @functools.cached_property
+    def trainable(self) -> np.ndarray:
+        """Whether both classes of each pair have rows: ``(samples, pairs)``."""
+        return self.counts[:, class_pairs(self.n_classes)].all(-1)
+
+    @functools.cached_property
+    def _by_class(self) -> np.ndarray:
+        """Each sample's places, sorted by class with the absent ones first."""
+        return np.argsort(self.codes, stable=True).astype(np.int32)
+
+    def take(self, samples: np.ndarray, length: int) -> Samples:
+        """The given samples, cut or padded to ``length``."""
+
+        def fitted(array: np.ndarray) -> np.ndarray:
+            array, missing = array[samples, :length], length - array.shape[1]
+            padding = (0, 0), (0, missing)
+            return np.pad(array, padding, constant_values=ABSENT) if missing > 0 else array
+
+        weight = None if self.weight is None else fitted(self.weight)
+        return Samples(fitted(self.rows), fitted(self.codes), weight, self.n_classes)
+
+    def of_pairs(self, samples: np.ndarray, pairs: np.ndarray, length: int) -> Samples:
+        """From each of ``samples``, the rows of the pair with that number, in their order.
+
+        The result has two classes: 0 for the pair's first and 1 for its second. A pair costs
+        ``length`` steps, however long its sample is.
+        """
+        if self.n_classes == 2 and self.counts.sum() == np.count_nonzero(self.rows != ABSENT):
+            return self.take(samples, length)
+        first, second = class_pairs(self.n_classes)[pairs].T[..., None]
+        samples, size = samples[:, None], self.codes.shape[1]
+        starts = size - self.counts[:, ::-1].cumsum(1)[:, ::-1]
+        n_first, rank = self.counts[samples, first], np.arange(length)
+        live = rank < n_first + self.counts[samples, second]
+        start = np.where(rank < n_first, starts[samples, first], starts[samples, second] - n_first)
+        places = self._by_class.take(samples * size + start + rank, mode="clip")
+        places = samples * size + np.sort(np.where(live, places, size - 1))
+        rows = np.where(live, self.rows.take(places), ABSENT)
+        codes = np.where(live, self.codes.take(places) == second, np.int8(ABSENT))
+        return Samples(rows, codes, None if self.weight is None else self.weight.take(places), 2)

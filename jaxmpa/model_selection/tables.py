@@ -1,0 +1,156 @@
+"""The tables of a batch, read from the caller's X a few at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxmpa._batch.batch import pick
+from jaxmpa._batch.subsets import Tables
+from jaxmpa._fit import inputs
+
+
+def column_sets(features: Sequence[ArrayLike], n_columns: int) -> list[np.ndarray]:
+    """``features`` as arrays of column numbers. A set may also be a mask."""
+    sets, every = [], np.arange(n_columns)
+    for i, chosen in enumerate(features):
+        chosen = np.asarray(chosen)
+        if chosen.ndim != 1 or chosen.size == 0 or chosen.dtype.kind not in "iub":
+            raise ValueError(
+                f"features must be a list of arrays of column numbers, each with at least one, "
+                f"but features[{i}] is {chosen!r:.60}"
+            )
+        try:
+            sets.append(every[chosen])
+        except IndexError as error:
+            raise ValueError(f"features[{i}] does not fit {n_columns} columns: {error}") from error
+        if sets[-1].size == 0:
+            raise ValueError(f"features[{i}] is a mask that selects no column")
+    if not sets:
+        raise ValueError("features must hold at least one set of columns")
+    return sets
+
+
+class Datasets:
+    """An array ``(..., n, d)``, or a list of such arrays that may differ in n. Nothing is copied.
+
+    Attributes:
+        shape: the leading axes, of which a list is the first.
+        list_axes: for a list, its length and then a 1 for each further leading axis; or None.
+        lengths: the number of rows of each dataset, in that shape.
+    """
+
+    def __init__(self, X: Any, name: str) -> None:
+        listed = isinstance(X, list | tuple) and len(X) > 0 and np.ndim(X[0]) >= 2
+        self._given, self._name = X, name
+        self.parts = [inputs.as_array(part, name) for part in (X if listed else [X])]
+        first = self.parts[0]
+        if first.ndim < 2 or first.shape[-1] == 0:
+            raise ValueError(f"{name} must have shape (..., rows, features), not {first.shape}")
+        self._inner, self.n_columns = first.shape[:-2], first.shape[-1]
+        for i, part in enumerate(self.parts):
+            if part.ndim < 2 or (part.shape[:-2], part.shape[-1]) != (self._inner, self.n_columns):
+                raise ValueError(
+                    f"the entries of {name} may differ only in their rows, but {name}[0] has "
+                    f"shape {first.shape} and {name}[{i}] has {part.shape}"
+                )
+        self.shape = (len(X), *self._inner) if listed else self._inner
+        self.list_axes = (len(X), *(1 for _ in self._inner)) if listed else None
+        self.lengths = np.reshape([part.shape[-2] for part in self.parts], self.list_axes or ())
+        self.dtype = np.result_type(*{part.dtype for part in self.parts})
+        self.float_type = inputs.float_type(np.empty(0, self.dtype))
+
+    def check_lengths(self, n_labels: np.ndarray) -> None:
+        """Require a row for each label, at every place of the batch."""
+        n_rows = np.broadcast_to(self.lengths, n_labels.shape)
+        if (wrong := n_rows != n_labels).any():
+            raise ValueError(
+                f"y needs one value for each row, but {self._name} has {n_rows[wrong][0]} rows "
+                f"and y has {n_labels[wrong][0]}"
+            )
+
+    def __getitem__(self, flat: int) -> Any:
+        """One table, as a view."""
+        part, within = divmod(flat, math.prod(self._inner))
+        return np.asarray(self.parts[part])[np.unravel_index(within, self._inner)]
+
+    def as_given(self, flat: int) -> Any:
+        """One table; a frame is still a frame."""
+        if self._inner:
+            return self[flat]
+        return self._given if self.list_axes is None else self._given[flat]
+
+    def read(self, flat: np.ndarray) -> Any:
+        """The tables with these ascending numbers, padded with zeros to the longest of all."""
+        if self.list_axes is None:
+            (X,) = self.parts
+            on_cpu = isinstance(X, jax.Array) and next(iter(X.devices())).platform == "cpu"
+            return pick(np.asarray(X) if on_cpu else X, 2, self.shape, flat)
+        tables = np.zeros((len(flat), self.lengths.max(), self.n_columns), self.dtype)
+        for table, number in zip(tables, flat, strict=True):
+            table[: len(self[number])] = self[number]
+        return tables
+
+    def read_columns(self, flat: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The same, but of each table only its row of ``columns``."""
+        tables = np.zeros((len(flat), self.lengths.max(), columns.shape[1]), self.dtype)
+        numbers, starts = np.unique(flat, return_index=True)
+        for number, start, stop in zip(numbers, starts, [*starts[1:], len(flat)], strict=True):
+            table = self[number]
+            tables[start:stop, : len(table)] = table[:, columns[start:stop]].swapaxes(0, 1)
+        return tables
+
+
+class Reader:
+    """Reads the tables that a run of jobs needs, each once however many jobs share it.
+
+    Job number ``i * len(sets) + j`` reads the column set j of the datasets ``owners[i]``.
+    """
+
+    def __init__(
+        self,
+        datasets: Datasets,
+        owners: np.ndarray,
+        sets: list[np.ndarray] | None,
+        live: np.ndarray | None = None,
+    ) -> None:
+        self._datasets, self._owners, self._sets, self._live = datasets, owners, sets, live
+        self._n_sets = 1 if sets is None else len(sets)
+        self.widths = np.array([datasets.n_columns] if sets is None else list(map(len, sets)))
+        changes = np.count_nonzero((owners[1:] != owners[:-1]).any(1))
+        self._sharers = len(owners) // (changes + 1) if self._n_sets == 1 else 1
+        self._count = math.prod(datasets.shape) * self._n_sets
+        itemsize = datasets.dtype.itemsize + datasets.float_type.itemsize
+        self._table_bytes = int(datasets.lengths.max()) * int(self.widths.max()) * itemsize
+
+    def bytes_for_a_job(self, budget: float) -> float:
+        """The memory that each job of a run adds; none if all the tables fit in ``budget``."""
+        if self._count * self._table_bytes <= budget:
+            return 0
+        return self._owners.shape[1] * self._table_bytes / self._sharers
+
+    def read(self, jobs: np.ndarray, most_jobs: int) -> tuple[Tables, np.ndarray]:
+        """The tables of consecutive ``jobs``, and the place among them of each job's own.
+
+        Every run of at most ``most_jobs`` gets as many tables, so that one program serves all.
+        """
+        owner, column_set = np.divmod(jobs, self._n_sets)
+        wanted = self._owners[owner] * self._n_sets + column_set[:, None]
+        distinct, places = np.unique(wanted, return_inverse=True)
+        count = wanted.shape[1] * (math.ceil((most_jobs - 1) / self._sharers) + 1)
+        padded = np.pad(distinct, (0, min(count, self._count) - len(distinct)), "edge")
+        flat, column_set = np.divmod(padded, self._n_sets)
+        live = None if self._live is None else self._live[flat]
+        if self._sets is None:
+            return Tables.of(self._datasets.read(flat), live), places
+        widths = self.widths[column_set]
+        # A set's padding repeats its last column, which the program then sets to zero.
+        ranks = np.minimum(np.arange(self.widths.max()), widths[:, None] - 1)
+        listed = np.concatenate([self._sets[j] for j in column_set])
+        columns = listed[(widths.cumsum() - widths)[:, None] + ranks]
+        return Tables.of(self._datasets.read_columns(flat, columns), live, widths), places

@@ -1,0 +1,185 @@
+"""More than two classes in the estimators: a fit for each pair, on the pair's own rows."""
+
+import itertools
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.special
+from common import KEY, assert_same
+from sklearn.base import clone
+from sklearn.datasets import load_iris, make_blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+import jaxmpa
+from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier
+from jaxmpa._batch import subsets
+from jaxmpa._fit.padding import ladder
+from jaxmpa.model_selection import one_vs_one, pairs
+from jaxmpa.model_selection.pairs import ABSENT, Samples
+
+ESTIMATORS = [MPAClassifier, CurvedMPAClassifier]
+
+
+def classes_of(sizes, d=3, gap=1.5, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    return rng.normal(size=(len(y), d)) + gap * rng.normal(size=(len(sizes), d))[y], y
+
+
+@pytest.fixture
+def padded_shapes(monkeypatch):
+    """The (fits, rows) of every chunk that is trained."""
+    seen, program = [], subsets.program
+    monkeypatch.setattr(
+        subsets, "program", lambda c, *a, **k: seen.append(c.rows.shape) or program(c, *a, **k)
+    )
+    return seen
+
+
+def test_the_rows_of_a_pair_are_those_of_a_mask(rng):
+    for n_classes in (2, 3, 7):
+        codes = rng.integers(ABSENT, n_classes, (5, 30), np.int8)
+        rows, weight = rng.integers(99, size=(5, 30)), rng.random((5, 30))
+        couples = list(itertools.combinations(range(n_classes), 2))
+        which, pair = rng.integers(5, size=40), rng.integers(len(couples), size=40)
+        found = Samples(rows, codes, weight, n_classes).of_pairs(which, pair, 33)
+        for k, (i, j) in enumerate(zip(which, pair, strict=True)):
+            own, live = np.isin(codes[i], couples[j]), found.codes[k] != ABSENT
+            assert found.rows[k, live].tolist() == rows[i, own].tolist()
+            assert found.weight[k, live].tolist() == weight[i, own].tolist()
+            assert found.codes[k, live].tolist() == (codes[i, own] == couples[j][1]).tolist()
+
+
+def test_class_scores_are_votes_and_then_probabilities(rng):
+    scores, expected = rng.normal(size=(10, 50)) * rng.choice([1, 1e9], (10, 50)), np.zeros((5, 50))
+    scores[4] = np.nan
+    for (i, j), s in zip(itertools.combinations(range(5), 2), scores, strict=True):
+        if not np.isnan(s).any():
+            expected[i] += (s <= 0) + scipy.special.expit(-s) / 5
+            expected[j] += (s > 0) + scipy.special.expit(s) / 5
+    assert_same(pairs.class_scores(scores), expected, 1e-12)
+
+
+def test_a_ladder_is_short_and_wastes_little(rng):
+    assert ladder(rng.integers(90, 110, 1000), 10**6) == [109]
+    assert ladder(np.array([50] * 99 + [900]), 10) == [900]  # not worth a compilation
+    for _ in range(20):
+        counts = rng.lognormal(5, 2, 40).astype(int) + 1
+        sizes = counts[pairs.class_pairs(40)].sum(1)
+        rungs = np.array(ladder(sizes, len(sizes)))
+        assert len(rungs) <= 4
+        assert (rungs[rungs.searchsorted(sizes)] + 64).sum() < 3 * (sizes + 64).sum()
+
+
+@pytest.mark.parametrize("make", ESTIMATORS)
+@pytest.mark.parametrize("sizes", [(20, 15, 25, 10), (60, 9, 1, 1)], ids=["tall", "some wide"])
+def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes):
+    X, y = classes_of(sizes)
+    weight = rng.uniform(0.5, 2, len(y))
+    model = make(class_weight={1: 3.0}).fit(X, y, weight)
+    assert model.pairs_.tolist() == list(map(list, itertools.combinations(range(4), 2)))
+    scores = []
+    for pair, points in zip(model.pairs_, model.points_, strict=True):
+        own = np.isin(y, pair)
+        alone = make().fit(X[own], y[own], (weight * np.where(y == 1, 3, 1))[own])
+        assert_same(points, alone.points_[0], 1e-6)
+        scores.append(alone.decision_function(X))
+    assert_same(model.decision_function(X), pairs.class_scores(np.array(scores)).T, 1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 4])
+def test_planes_have_the_order_and_signs_of_svc(n_classes):
+    X, y = classes_of([18] * n_classes, gap=6.0)
+    ours, peer = MPAClassifier().fit(X, y), SVC(kernel="linear").fit(X, y)
+    for k, pair in enumerate(ours.pairs_):
+        own = X[np.isin(y, pair)]
+        sides = [own @ model.coef_[k] + model.intercept_[k] > 0 for model in (ours, peer)]
+        assert (sides[0] == sides[1]).all()
+
+
+@pytest.mark.parametrize("make", ESTIMATORS)
+def test_classes_between_others_are_found(make):
+    peer = make_pipeline(StandardScaler(), LogisticRegression())
+    X, y = load_iris(return_X_y=True)
+    assert cross_val_score(make(), X, y).mean() > cross_val_score(peer, X, y).mean() - 0.0201
+    in_a_row = make_blobs(2000, centers=[[10.0 * i, 0] for i in range(5)], random_state=0)
+    for X, y in (make_blobs(2000, centers=10, random_state=0), in_a_row):
+        ours, theirs = (m.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) for m in (make(), peer))
+        assert ours > theirs - 0.02
+
+
+def test_small_pairs_do_not_pay_for_a_large_class(padded_shapes):
+    X, y = classes_of([5000] + [20] * 30, gap=20.0)
+    assert MPAClassifier().fit(X, y).score(X, y) > 0.99
+    assert len({rows for _, rows in padded_shapes}) == 2
+    assert sum(fits * rows for fits, rows in padded_shapes) < 1.5 * 30 * len(X)
+
+
+def test_a_hundred_classes_are_scored_in_little_memory():
+    X, y = classes_of([10] * 100, gap=50.0)
+    model = MPAClassifier().fit(X, y)
+    assert model.coef_.shape == (4950, 3)
+    tracemalloc.start()
+    predicted = model.predict(np.tile(X, (10, 1)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (predicted == np.tile(y, 10)).mean() > 0.98
+    assert peak < 150e6  # every pair's score of every row would take 400 MB
+
+
+def test_curves_score_alike_in_blocks_of_any_size(monkeypatch):
+    X, y = classes_of([18] * 4)
+    model, rows = CurvedMPAClassifier().fit(X, y), np.tile(X, (3, 1))
+    whole = model.decision_function(rows)
+    monkeypatch.setattr(one_vs_one, "_SCORING_NUMBERS", 4 * 128 * model.points_[0].size)
+    assert_same(model.decision_function(rows), whole, 1e-6)
+
+
+def test_wide_pairs_keep_a_point_for_each_row():
+    X, y = classes_of((4, 5, 7), d=2000)
+    model = MPAClassifier().fit(X, y)
+    assert [points.shape for points in model.points_] == [(9, 2000), (11, 2000), (12, 2000)]
+    for points, coef, intercept in zip(model.points_, model.coef_, model.intercept_, strict=True):
+        assert np.abs(points @ coef + intercept).max() < 1e-4 * np.abs(X @ coef + intercept).max()
+    assert model.score(X, y) == 1
+
+
+def test_pairs_are_cross_validated_for_each_candidate(x64):
+    X, y = classes_of((20, 15, 25, 1))
+    data, margins = MPAClassifier()._training_set(X, y, None), np.array([0.1, 2.0])
+    with pytest.warns(UserWarning, match="least populated"):
+        splits = list(StratifiedKFold(3).split(X, y))
+    fits, held_out = one_vs_one.cross_validate_pairs(KEY, data, Config(margin=margins), splits)
+    assert fits.shape == (2, 6, 3)
+    assert (fits.status == jaxmpa.Status.ONE_CLASS).sum() == 2 * 3  # where the lone row is tested
+    rows, fold, scores = held_out[3]
+    assert sorted(rows) == np.flatnonzero(np.isin(y, (1, 2))).tolist()
+    everywhere = one_vs_one.boundary_scores(fits, X, data.origin)
+    for (c, margin), (f, (train, _)) in itertools.product(enumerate(margins), enumerate(splits)):
+        own = train[np.isin(y[train], (1, 2))]
+        expected = MPAClassifier(margin=margin).fit(X[own], y[own]).decision_function(X)
+        assert_same(scores[c, fold == f], expected[rows[fold == f]], 1e-6)
+        assert_same(everywhere[c, 3, f], expected, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("case", range(6))
+def test_estimators_pickled_by_the_first_release(case):
+    """Both estimators on 2, 3 and 4 classes. They held a boundary for each class."""
+    saved = pickle.loads((Path(__file__).parent / "data/estimators_0.1.0.pickle").read_bytes())
+    model, X, y, scores, labels = saved[case].values()
+    for opened in (model, pickle.loads(pickle.dumps(model))):
+        assert_same(opened.decision_function(X), scores, 1e-5)
+        assert (opened.predict(X) == labels).all()
+    fresh = type(model)(max_epochs=10)
+    assert (model.get_params(), repr(model)) == (fresh.get_params(), repr(fresh))
+    expected = fresh.fit(X, y).decision_function(X)
+    for refitted in (clone(model).fit(X, y), model.fit(X, y)):
+        assert_same(refitted.decision_function(X), expected, 0)
