@@ -152,7 +152,7 @@ def real_tables(args: argparse.Namespace) -> dict[str, tables.Table]:
     try:
         if args.data_dir:
             return {"Pima": tables.read(args.data_dir / "pima.csv"), **found}
-        X, y = fetch_openml(data_id=37, return_X_y=True, as_frame=False, n_retries=0)
+        X, y = fetch_openml(data_id=37, return_X_y=True, as_frame=False, n_retries=1)
         return {"Pima": (X, (y == "tested_positive").astype(int)), **found}
     except OSError as error:
         print(f"\nPima is left out, as it could not be read: {error}")

@@ -130,6 +130,7 @@ def test_memmaps_and_shared_data_are_read_a_chunk_at_a_time(tmp_path):
         assert fits.shape == (200,)
 
 
+@pytest.mark.timeout(200, method="thread")
 def test_concurrent_factorisations_finish():
     """Batched LAPACK calls on every core at once would wait for each other."""
     X, y = blobs(100, 64, batch=(256,))

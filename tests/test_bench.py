@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from urllib.error import URLError
 
 import baselines
 import jax
@@ -58,11 +59,16 @@ def test_accuracy(run):
     assert len(importlib.import_module("accuracy").ablation()) == 8
 
 
-def test_paper(run, tmp_path):
-    output = run("paper", "--data-dir", tmp_path, "--out", tmp_path, "--seeds=2", "--splits=2")
+def test_paper_without_a_network(run, tmp_path, monkeypatch):
+    def unreachable(*arguments, **options):
+        raise URLError("no network")
+
+    monkeypatch.setattr("sklearn.datasets._openml.urlopen", unreachable)
+    monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "cache"))
+    output = run("paper", "--out", tmp_path, "--seeds=2", "--splits=2")
     assert "Pima is left out" in output
     assert "Penguins, test" in output
-    assert len(list(tmp_path.iterdir())) == 7
+    assert len(list(tmp_path.glob("*.*"))) == 7
 
 
 def test_one_cell_of_the_matrix():

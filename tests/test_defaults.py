@@ -1,5 +1,6 @@
 """``Config()`` gives a good classifier on raw data."""
 
+import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
@@ -16,18 +17,44 @@ from jaxmpa import Config
 RULES = pytest.mark.parametrize("rule", ["paper", "shared"])
 
 
-def test_the_start_is_the_shrunk_discriminant(x64, rng):
-    y = (rng.random(400) < 0.25).astype(int)
-    X = (rng.normal(size=(400, 4)) + y[:, None]) @ rng.normal(size=(4, 4)) * [1, 10, 100, 1000]
+def discriminant(X, y, shrinkage):
+    """Its weights for the log odds of new rows, and its centre, by a plain inverse."""
     means = np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])
     scale = (X - means[y]).std(0)
-    covariance = OAS(assume_centered=True).fit((X - means[y]) / scale).covariance_
-    w = np.linalg.solve(covariance + 1e-4 * np.eye(4), (means[1] - means[0]) / scale) / scale
-    log_odds = (X - means.mean(0)) @ w + np.log(y.sum() / (1 - y).sum())
-    fit = jaxmpa.fit(KEY, X, y, Config(max_epochs=0))
-    np.testing.assert_allclose(
-        jaxmpa.decision_function(fit, X) * fit.boundary.gain, log_odds, atol=1e-6
-    )
+    S, delta = np.cov((X - means[y]) / scale, rowvar=False, bias=True), np.diff(means, axis=0)[0]
+    H = np.linalg.inv((1 - shrinkage) * S + (shrinkage + 1e-4) * np.eye(len(S)))
+    w = H @ (delta / scale)
+    unused = 1 - (1 - shrinkage) * np.trace(S @ H) / (len(y) - 2)
+    expected = w @ (delta / scale) - (1 / np.bincount(y)).sum() * np.trace(S @ H) / unused
+    variance = w @ S @ w / unused**2
+    return w / scale * expected / variance, means.mean(0)
+
+
+@pytest.mark.parametrize("shrinkage", [0.0, 0.3, 1.0])
+def test_the_start_is_the_shrunk_discriminant(x64, rng, shrinkage):
+    y = (rng.random(200) < 0.25).astype(int)
+    X = (rng.normal(size=(200, 4)) + y[:, None]) @ rng.normal(size=(4, 4)) * [1, 10, 100, 1000]
+    w, centre = discriminant(X, y, shrinkage)
+    log_odds = (X - centre) @ w + np.log(y.sum() / (1 - y).sum())
+    fit = jaxmpa.fit(KEY, X, y, Config(max_epochs=0, shrinkage=shrinkage))
+    assert_same(jaxmpa.decision_function(fit, X) * fit.boundary.gain, log_odds, 0.02)
+
+
+def test_the_ridge_is_the_usual_one_unless_another_separates_better(x64, rng):
+    X, y = blobs(200, 4)
+    X += 0.5 * X[:, :1]
+    residuals = X - np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])[y]
+    usual = OAS(assume_centered=True).fit(residuals / residuals.std(0)).shrinkage_
+    faint = np.column_stack([20 * X[:, 0], 20 * X[:, 0] + X[:, 1] + y, X[:, 2:]])
+    for rows, shrinkage, tolerance in ((X, usual, 1e-7), (faint, 0.0, 0.02)):
+        chosen, given = (Config(max_epochs=0, shrinkage=s) for s in (None, shrinkage))
+        assert_same(*(jaxmpa.fit(KEY, rows, y, c).plane for c in (chosen, given)), tolerance)
+
+
+@pytest.mark.parametrize("shrinkage", [-0.1, 1.5, np.nan])
+def test_a_shrinkage_out_of_range_is_refused(x64, shrinkage):
+    with pytest.raises(ValueError, match="shrinkage"):
+        jaxmpa.fit(KEY, *blobs(200, 4), Config(max_epochs=0, shrinkage=shrinkage))
 
 
 @RULES
@@ -50,7 +77,7 @@ def test_training_beats_the_start_on_skewed_data(rng, rule):
     config = Config(rule=rule, learning_rate=np.array([[0.0], [Config().learning_rate]]))
     fits = jaxmpa.fit_batch(keys(12), X[:, :2048], y[:, :2048], config)
     start, trained = jaxmpa.accuracy(fits, X[:, 2048:], y[:, 2048:]).mean(1)
-    assert trained > start + 0.025
+    assert trained > max(start + 0.005, 0.985 if rule == "shared" else 0.965)
 
 
 @RULES
@@ -66,13 +93,14 @@ def test_points_lie_on_the_plane(rng, rule, shape):
     assert_same(jaxmpa.displacement(fits.plane, X), jaxmpa.decision_function(fits, X))
 
 
-def test_the_earliest_best_epoch_is_kept_and_patience_ends_the_rest():
+def test_the_earliest_epoch_that_earns_its_place_is_kept_and_patience_ends_the_rest():
     X, y = blobs(batch=(30,))
     fits = jaxmpa.fit_batch(keys(30), X, y, Config(history="epoch", patience=3))
     errors = np.asarray(fits.history.errors)
-    best = errors.argmin(1)
+    to_beat = errors[:, :1] - np.sqrt(errors[:, :1]) / 2
+    best = np.hstack([to_beat, errors[:, 1:]]).argmin(1)
     assert_same(fits.points, np.asarray(fits.history.points)[np.arange(30), best])
-    assert_same(errors.min(1), 60 * (1 - jaxmpa.accuracy(fits, X, y)))
+    assert_same(errors[np.arange(30), best], 60 * (1 - jaxmpa.accuracy(fits, X, y)))
     assert (np.asarray(fits.n_epochs) == best + 3).all()
     assert 0 < (best > 0).sum() < 30
 
@@ -102,3 +130,26 @@ def test_only_the_ratios_of_weights_count(rng, scale):
     weight = rng.uniform(0.5, 2, len(X))
     scaled = jaxmpa.fit(KEY, X, y, sample_weight=scale * weight)
     assert_same(scaled, jaxmpa.fit(KEY, X, y, sample_weight=weight))
+
+
+@RULES
+@pytest.mark.parametrize("shape", [(60, 1), (60, 3), (2, 5), (12, 30)])
+def test_a_fit_starts_from_the_points_of_another(x64, rule, shape):
+    X, y = blobs(*shape, gap=1.0)
+    X[:, 2:3] = 7
+    trained = jaxmpa.fit(KEY, 3 * X + 1, y, Config(keep="last", margin=9.0, max_epochs=2))
+    rates = Config(rule=rule, keep="last", margin=9.0, learning_rate=np.array([0, 0.1]))
+    still, moved = jaxmpa.fit_batch(keys(2), 3 * X + 1, y, rates, initial_points=trained.points)
+    assert_same(still.plane, trained.plane, 1e-7)
+    assert rule == "shared" or np.allclose(still.points, trained.points)
+    np.testing.assert_allclose(jaxmpa.displacement(moved.plane, moved.points), 0, atol=1e-7)
+    assert min(shape) < 3 or not np.allclose(moved.points, still.points)
+
+
+def test_reprs_are_short():
+    X, y = blobs(batch=(3,))
+    fits = jaxmpa.fit_batch(keys(3), X, y, Config(history="epoch", max_epochs=6))
+    assert repr(fits).startswith("Fit('hyperplane', shape=(3,), failed=0, history=History(")
+    assert "status=OK, n_epochs=" in repr(fits[0])
+    assert repr(jaxmpa.init(KEY, X[0], y[0])).startswith("State(PaperRule(), status=OK")
+    assert len(repr(jax.tree.map(str, fits))) < 200

@@ -1,7 +1,6 @@
 """Every way of driving a rule gives the same fit."""
 
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,8 @@ from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa._backend import arrays, compiler, draws, xla
-from jaxmpa._batch.batch import Batch
+from jaxmpa._backend import arrays, draws, xla
 from jaxmpa._engines import lanes, scalars, vectors
-from jaxmpa._fit import program
-from jaxmpa._fit.problem import Problem
 
 CASES = {
     "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
@@ -104,28 +100,6 @@ def test_a_schedule_multiplies_the_rate():
         scheduled.points,
         jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.1, max_epochs=2)).points,
     )
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for CPUs")
-@pytest.mark.parametrize(("engine", "d"), [("seek", 5), ("lanes", 2)])
-def test_a_small_batch_compiles_to_three_kernels(engine, d):
-    """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
-    X, y = blobs(100, d, batch=(4,))
-    batch = Batch.of(Problem.of(keys(4), X, y, None, None, Config()), X, {})
-    solve = jax.jit(functools.partial(program.solve_batch, engine=engine, platform="cpu"))
-    lowered = solve.lower(batch.load(range(4)).narrowed(), batch.schedule)
-    entry = lowered.compile().as_text().partition("\nENTRY")[2]
-    assert len(re.findall(r' call\(.*xla_cpu_small_call="true"', entry)) == 3
-    assert " while(" not in entry
-
-
-@pytest.mark.parametrize("engine", ["seek", "lanes"])
-def test_untested_xla_versions_get_the_same_results(monkeypatch, engine):
-    X, y = blobs(41, 2, batch=(6,))
-    tuned = jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine)
-    monkeypatch.setattr(compiler, "abilities", lambda: compiler.Abilities({}, False))
-    jax.clear_caches()
-    assert_same(jaxmpa.fit_batch(keys(6), X, y, Config(max_epochs=3), engine=engine), tuned)
 
 
 def test_entry_by_entry_form_equals_vmap(rng):

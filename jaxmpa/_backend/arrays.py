@@ -50,6 +50,11 @@ def transformed(matrix: Array, columns: Array) -> Array:
     return xla.stored(matmul(matrix, columns))
 
 
+def weighted_sum(columns: Array, weights: Array) -> Array:
+    """``columns @ weights``, with the weights worked out once, and not again for each entry."""
+    return dot(columns, xla.stored(weights))
+
+
 def as_columns(X: Array) -> Array:
     """``X.T``, written out: sums over the rows then vectorise, however few the features."""
     return xla.stored(X.T)
@@ -81,6 +86,18 @@ def direction_and_length(w: Array) -> tuple[Array, Array]:
 def root(square: Array) -> Array:
     """The square root of a positive number, from the reciprocal one that nearby code shares."""
     return square * lax.rsqrt(square)
+
+
+def median_of_three(a: Array, b: Array, c: Array) -> Array:
+    """Entry by entry, without a sort."""
+    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+
+def rough_geometric_mean(sizes: Array) -> Array:
+    """Of the positive entries along the last axis. A float's bits stand in for its logarithm."""
+    bits = lax.bitcast_convert_type(sizes.astype(jnp.float32), jnp.int32).astype(jnp.float32)
+    mean = bits.sum(-1) / jnp.maximum((sizes > 0).sum(-1, dtype=jnp.float32), 1)
+    return lax.bitcast_convert_type(mean.astype(jnp.int32), jnp.float32).astype(sizes.dtype)
 
 
 def over_largest(weights: Any) -> Any:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxmpa._backend.arrays import select, take
 from jaxmpa._prepare.rows import Row
 from jaxmpa.config import Config, altered
-from jaxmpa.rules.base import Epoch, Mistake, Tally
+from jaxmpa.rules.base import Epoch, Mistake, Outcome
 
 T = TypeVar("T")
 FIRST = np.uint32(0)
@@ -32,6 +32,13 @@ class Task(NamedTuple):
     n_rows: Array
     n_axes: Array
     max_epochs: Array
+
+
+class Tally(NamedTuple):
+    """Weighted sums over the rows: those misclassified, and how far they fall short."""
+
+    errors: Array
+    shortfall: Array
 
 
 class Best(NamedTuple):
@@ -100,9 +107,8 @@ def visit(
 
 
 def _tally_of(lam: Array, row: Row, config: Config) -> Tally:
-    zero, one = jnp.zeros_like(lam), jnp.ones_like(lam)
-    error, inside = jnp.where(lam > 0, zero, one), jnp.where(lam < config.margin, one, zero)
-    return Tally(*map(row.weigh, (error, inside, _shortfall(lam, config))))
+    error = jnp.where(lam > 0, jnp.zeros_like(lam), jnp.ones_like(lam))
+    return Tally(row.weigh(error), row.weigh(_shortfall(lam, config)))
 
 
 def _add_to_tally(tally: Tally, model: Any, row: Row, config: Config) -> Tally:
@@ -136,7 +142,7 @@ def _open(now: Progress, factor: Array | None, n_rows: Array, config: Config) ->
     epoch = Epoch(n_rows.astype(now.shortfall.dtype), now.shortfall)
     model, rate = config.algorithm.begin_epoch(now.model, epoch, config)
     rate, zero = rate if factor is None else rate * factor, jnp.zeros_like(now.shortfall)
-    return model, rate, jnp.zeros_like(now.n_updates), Tally(zero, zero, zero)
+    return model, rate, jnp.zeros_like(now.n_updates), Tally(zero, zero)
 
 
 def _close(now: Progress, model: Any, count: Array, tally: Tally, task: Task) -> Progress:
@@ -151,7 +157,8 @@ def _close(now: Progress, model: Any, count: Array, tally: Tally, task: Task) ->
         running &= best.errors > 0
         if config.patience is not None:
             running &= best.age < config.patience
-        margin = config.algorithm.next_margin(margin, tally, task.n_axes, config)
+        outcome = Outcome(tally.errors, count.astype(margin.dtype), task.n_axes)
+        margin = config.algorithm.next_margin(margin, outcome, config)
     running, n_updates = jnp.where(running, now.running, 0), now.n_updates + count
     after = Progress(model, best, margin, tally.shortfall, n_epochs, n_updates, running)
     return select(now.running > 0, after, now)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from jaxmpa._backend import calls, sharding
 from jaxmpa._backend.derivatives import differentiated_as
-from jaxmpa._backend.devices import platform_of
+from jaxmpa._backend.devices import platform_of, preferring_cpu
 from jaxmpa._engines import plain, seek
 from jaxmpa._engines.epoch import Progress, Task
 from jaxmpa._fit.problem import Problem
@@ -22,6 +22,7 @@ DEFAULT = Config()
 def _one(problem: Problem) -> tuple[Problem, np.ndarray | None]:
     """One checked problem, ready for a program, and its schedule."""
     problem.check(problem.X.shape[-2])
+    sharding.refuse_explicit_axes(problem)
     if extra := problem.leading_axes():
         raise ValueError(
             f"one fit takes one key, X of shape (rows, features) and scalar settings, but got X "
@@ -64,8 +65,8 @@ def fit(
     2.5
     """
     problem, schedule = _one(Problem.of(key, X, y, sample_weight, initial_points, config))
-    sharding.refuse_explicit_axes(problem)
-    result = _fit(problem, schedule, platform=platform_of(problem))
+    with preferring_cpu(problem.X, problem):  # one fit is a chain of small steps
+        result = _fit(problem, schedule, platform=platform_of(problem))
     if not calls.is_traced(result.status):
         raise_on_failure(result.status)
     return result
@@ -84,7 +85,9 @@ def init(
 
     Pass it to :func:`train_epoch` until ``state.done``; ``state.result()`` is the fit so far.
     """
-    state = _init(*_one(Problem.of(key, X, y, sample_weight, initial_points, config)))
+    problem, schedule = _one(Problem.of(key, X, y, sample_weight, initial_points, config))
+    with preferring_cpu(problem.X, problem):
+        state = _init(problem, schedule)
     if not calls.is_traced(state.status):
         raise_on_failure(state.status)
     return state
@@ -98,5 +101,6 @@ def _train_epoch(task: Task, now: Progress, *, platform: str) -> Progress:
 
 def train_epoch(state: State) -> State:
     """The state after one more epoch."""
-    progress = _train_epoch(state.task, state.progress, platform=platform_of(state.progress))
+    with preferring_cpu(state):
+        progress = _train_epoch(state.task, state.progress, platform=platform_of(state.progress))
     return state._replace(progress=progress)

@@ -1,18 +1,19 @@
 """The coordinates that training runs in, and the way back. None of this is in the paper."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxmpa._backend.arrays import TINY, dot, matmul, transformed
-from jaxmpa._backend.linalg import inverse_root, orthonormal_basis
-from jaxmpa._prepare import outliers
+from jaxmpa._backend.arrays import dot, matmul, transformed
+from jaxmpa._backend.linalg import orthonormal_basis
+from jaxmpa._prepare import outliers, sentinels, whitening
 from jaxmpa._prepare.rows import Rows
+from jaxmpa._prepare.whitening import Moments, Whitening
 
 _DEVIATION_FLOOR = 1e-3  # of a column's within-class deviation, against its overall one
-_RIDGE = 1e-4
 
 
 class Frame(NamedTuple):
@@ -21,7 +22,8 @@ class Frame(NamedTuple):
     ``origin`` holds values of the data itself, so subtracting it loses nothing however far the
     data lies from zero. ``forward`` and ``backward`` are None where they would be the identity.
     ``varying`` marks the caller's columns that carry information, and ``active`` the frame's.
-    ``means`` are the two class means in the frame.
+    ``means`` are the two class means in the frame. A whitened frame also has the ``spread`` and
+    the ``trust`` of its :class:`Whitening`.
     """
 
     origin: Array
@@ -32,6 +34,8 @@ class Frame(NamedTuple):
     varying: Array
     active: Array
     means: Array
+    spread: Array | None = None
+    trust: Array | None = None
 
     def enter(self, x: Array) -> Array:
         """The caller's points in this frame."""
@@ -73,23 +77,21 @@ def _by_class(rows: Rows, means: Array) -> Array:
     return jnp.where(rows.sign[None] > 0, means[1, :, None], means[0, :, None])
 
 
-def centred(rows: Rows) -> tuple[Frame, Rows]:
-    """Put the origin midway between the class means. The paper's rule cannot tell."""
-    origin = outliers.typical(rows)
-    rows = rows._replace(x=rows.x - origin[:, None])
+def centred(origin: Array, rows: Rows) -> tuple[Frame, Rows]:
+    """Move rows that are given from ``origin`` to midway between the class means."""
     frame = identity(rows)
     centre = frame.means.mean(0)
     frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
     return frame, rows._replace(x=rows.x - centre[:, None])
 
 
-def scaled(rows: Rows) -> tuple[Frame, Rows]:
-    """Clip gross outliers, centre, and divide each column by its within-class deviation."""
-    origin = outliers.typical(rows)
-    x, largest = outliers.tamed(rows._replace(x=rows.x - origin[:, None]))
-    varying = largest > round_off(x.dtype) * jnp.abs(origin)
-    x = jnp.where(varying[:, None], x, 0)
-    largest = jnp.where(varying, largest, 1)
+def scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows]:
+    """Tame outliers, centre, and divide each column by its within-class deviation."""
+    varying = bounds > round_off(bounds.dtype) * jnp.abs(origin)
+    x, largest = (
+        outliers.tamed(rows.x, jnp.where(varying, bounds, 0)),
+        jnp.where(varying, bounds, 1),
+    )
     rows = rows._replace(x=x / largest[:, None])  # squares now stay in range
     means = rows.means
     within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1)
@@ -106,6 +108,8 @@ def scaled(rows: Rows) -> tuple[Frame, Rows]:
 
 def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """With more features than rows, rotate into the n − 1 dimensions that the rows span."""
+    if len(rows.x) <= len(rows.sign):
+        return frame, rows
     basis = orthonormal_basis(rows.x)
     active = jnp.arange(basis.shape[1], dtype=jnp.int32) < rows.n_live - 1
     basis = jnp.where(active[None], basis, 0)
@@ -114,38 +118,47 @@ def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     return frame, rows._replace(x=matmul(basis.T, rows.x))
 
 
-def shrunk_covariance(residuals: Rows, n_features: Array, shrinkage: Array | None) -> Array:
-    """The covariance of rows about zero, with oracle approximating shrinkage and a ridge."""
-    count = residuals.n_live.astype(residuals.x.dtype)
-    covariance = matmul(residuals.weigh(residuals.x), residuals.x.T) / count
-    n = count if residuals.weight is None else count**2 / dot(residuals.weight, residuals.weight)
-    p = jnp.maximum(n_features, 1).astype(covariance.dtype)
-    trace, squares = jnp.trace(covariance), jnp.square(covariance).sum()
-    excess = jnp.maximum((n + 1) * (squares - trace**2 / p), TINY)
-    if shrinkage is None:
-        shrinkage = jnp.minimum((squares + trace**2) / excess, 1)
-    ridge = shrinkage * trace / p + _RIDGE
-    return (1 - shrinkage) * covariance + ridge * jnp.eye(len(covariance), dtype=ridge.dtype)
+def _whitening(frame: Frame, rows: Rows, shrinkage: Array | None) -> tuple[Whitening, Rows]:
+    """The whitening of the rows, and the rows less their class means."""
+    residuals = rows._replace(x=rows.x - _by_class(rows, frame.means))
+    moments, n_features = Moments.of(residuals, frame.means), frame.varying.sum(dtype=rows.x.dtype)
+    return whitening.choose(moments, n_features, shrinkage), residuals
 
 
 def whitened(frame: Frame, rows: Rows, shrinkage: Array | None) -> tuple[Frame, Rows]:
     """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
-    residuals = rows._replace(x=rows.x - _by_class(rows, frame.means))
-    covariance = shrunk_covariance(residuals, frame.varying.sum(), shrinkage)
-    whiten = inverse_root(covariance)
-    white, means = transformed(whiten, residuals.x), matmul(frame.means, whiten.T)
-    rows = rows._replace(x=white + _by_class(rows, means))
-    forward, backward = whiten.T, matmul(whiten, covariance)
+    (matrix, covariance, spread, trust, _), residuals = _whitening(frame, rows, shrinkage)
+    means = matmul(frame.means, matrix.T)
+    rows = rows._replace(x=transformed(matrix, residuals.x) + _by_class(rows, means))
+    forward, backward = matrix.T, matmul(matrix, covariance)
     if frame.forward is not None and frame.backward is not None:
         forward, backward = matmul(frame.forward, forward), matmul(backward, frame.backward)
-    return frame._replace(forward=forward, backward=backward, means=means), rows
+    changes = {"forward": forward, "backward": backward, "spread": spread, "trust": trust}
+    return frame._replace(means=means, **changes), rows
+
+
+def _log_odds(origin: Array, rows: Rows, bounds: Array) -> Array:
+    """The log odds of the rows as they are, by the discriminant of the rows as tamed."""
+    frame, tamed = spanned(*scaled(origin, rows, bounds))
+    found = _whitening(frame, tamed, None)[0]
+    w = matmul(matmul(found.matrix, frame.means[1] - frame.means[0]), found.matrix) * found.trust
+    return dot((rows.x - frame.centre[:, None]).T, frame.coefficients(w)) + rows.prior_odds
 
 
 def choose(
     kind: str, rows: Rows, shrinkage: Array | None = None, span: bool = True
 ) -> tuple[Frame, Rows]:
-    """The frame that ``Config.frame`` names, and the rows in it."""
-    frame, rows = centred(rows) if kind == "raw" else scaled(rows)
-    if span and rows.x.shape[0] > rows.x.shape[1]:
+    """The frame that ``Config.frame`` names, and the rows in it.
+
+    The raw frame is centred too, which the paper's rule cannot tell.
+    """
+    origin = outliers.typical(rows)
+    rows = rows._replace(x=rows.x - origin[:, None])
+    if kind == "raw":
+        frame, rows = centred(origin, rows)
+    else:
+        log_odds = partial(_log_odds, lax.stop_gradient(origin))
+        frame, rows = scaled(origin, rows, sentinels.judged_bounds(rows, log_odds))
+    if span:
         frame, rows = spanned(frame, rows)
     return whitened(frame, rows, shrinkage) if kind == "whitened" else (frame, rows)

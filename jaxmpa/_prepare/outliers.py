@@ -3,37 +3,33 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmpa._backend.arrays import median_of_three, rough_geometric_mean
 from jaxmpa._prepare.rows import Rows
 
 _JUNK = 1000  # times a column's geometric mean deviation
+_GAP = 32  # times the largest of the other values
 _SAMPLE = 256  # rows that measure the bulk of a column
 _TAIL = 32  # one in this many lies outside the bulk
-_FENCE = 4  # times the bulk
-
-
-def _median(a: Array, b: Array, c: Array) -> Array:
-    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+_FENCE = 4  # from the bulk to the bound, and again to the wild values
 
 
 def typical(rows: Rows) -> Array:
     """For each feature, a value of its own that no three outliers can set: Tukey's ninther."""
     nine = rows.x.T[jnp.arange(9, dtype=jnp.int32) % jnp.maximum(rows.n_live, 1)]
-    return _median(*(_median(*nine[i : i + 3]) for i in (0, 3, 6)))
+    return median_of_three(*(median_of_three(*nine[i : i + 3]) for i in (0, 3, 6)))
 
 
 def _junk_limit(sizes: Array, rows: Rows) -> Array:
     """The size past which a value is taken for a sentinel or a slip of units.
 
-    Huge values that make up much of a class are no junk: they are what tells it apart.
+    Huge values are no junk if they make up much of a class, for then they tell it apart; nor if
+    they are only the end of a long tail.
     """
-    bits = lax.bitcast_convert_type(sizes.astype(jnp.float32), jnp.int32)  # about log₂, scaled
-    mean = bits.astype(jnp.float32).sum(1) / jnp.maximum((sizes > 0).sum(1, dtype=jnp.float32), 1)
-    limit = _JUNK * lax.bitcast_convert_type(mean.astype(jnp.int32), jnp.float32).astype(
-        sizes.dtype
-    )
-    huge = ((sizes > limit[:, None])[:, None] & rows.in_class[None]).sum(2, dtype=jnp.int32)
+    limit = _JUNK * rough_geometric_mean(sizes)[:, None]
+    huge = ((sizes > limit)[:, None] & rows.in_class[None]).sum(2, dtype=jnp.int32)
     few = (4 * huge <= rows.in_class.sum(1, dtype=jnp.int32)[None] + 2).all(1)
-    return jnp.where(few & (limit > 0), limit, jnp.inf)
+    apart = _GAP * jnp.where(sizes > limit, 0, sizes).max(1) <= limit[:, 0]
+    return jnp.where(few & apart & (limit[:, 0] > 0), limit[:, 0], jnp.inf)
 
 
 def _bulk(sizes: Array) -> Array:
@@ -50,14 +46,22 @@ def _bulk(sizes: Array) -> Array:
     return jnp.where(counted >= 8, bulk, jnp.inf)
 
 
-def tamed(rows: Rows) -> tuple[Array, Array]:
-    """Centred features with junk set to zero and the rest clipped; and each one's largest size.
+def bounds(rows: Rows) -> tuple[Array, Array]:
+    """For each centred column, the size at which to clip it, and its largest size.
 
     Zeros are never counted, or every entry of a sparse column would be an outlier.
     """
     sizes = jnp.where(rows.live[None], jnp.abs(rows.x), 0)
-    limit = _junk_limit(sizes, rows)[:, None]
-    sizes = jnp.where(sizes > limit, 0, sizes)
-    largest = jnp.minimum(sizes.max(1), _FENCE * _bulk(sizes[:, :_SAMPLE]))
-    clipped = jnp.clip(rows.x, -largest[:, None], largest[:, None])
-    return jnp.where(jnp.abs(rows.x) > limit, 0, clipped), largest
+    sound = jnp.where(sizes > _junk_limit(sizes, rows)[:, None], 0, sizes)
+    return jnp.minimum(sound.max(1), _FENCE * _bulk(sound[:, :_SAMPLE])), sizes.max(1)
+
+
+def is_wild(size: Array, bound: Array) -> Array:
+    """Whether a value lies so far past its bound that it says nothing."""
+    return size > _FENCE * bound
+
+
+def tamed(x: Array, bounds: Array) -> Array:
+    """Centred columns with their wild values set to zero, and the rest clipped."""
+    bound = bounds[:, None]
+    return jnp.where(is_wild(jnp.abs(x), bound), 0, jnp.clip(x, -bound, bound))

@@ -6,7 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmpa._backend import draws
-from jaxmpa._backend.arrays import all_finite, as_columns, dot, in_order, over_largest
+from jaxmpa._backend.arrays import (
+    all_finite,
+    as_columns,
+    dot,
+    in_order,
+    median_of_three,
+    over_largest,
+)
 from jaxmpa.status import Status
 
 
@@ -66,6 +73,22 @@ class Rows(NamedTuple):
     def membership(self) -> Array:
         """Each row's weight in those two classes."""
         return self.weigh(self.in_class.astype(self.x.dtype))
+
+    @property
+    def odds(self) -> Array:
+        """The log ratio of the classes' weights."""
+        low, high = self.membership.sum(1)
+        return jnp.log(high / low)
+
+    @property
+    def prior_odds(self) -> Array:
+        """:attr:`odds`, less a difference in the counts that chance could have made.
+
+        A difference in the weights is the caller's wish, and stays.
+        """
+        low, high = self.in_class.sum(1, dtype=self.x.dtype)
+        chance = jnp.where(jnp.square(high - low) <= high + low, jnp.log(high / low), 0)
+        return median_of_three(jnp.zeros_like(chance), self.odds, self.odds - chance)
 
     @property
     def means(self) -> Array:

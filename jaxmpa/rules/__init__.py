@@ -7,7 +7,7 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import Bisector
 from jaxmpa.boundaries import Boundary, Hyperplane
 from jaxmpa.geometry import Line, Plane, Simplex
-from jaxmpa.rules.base import Epoch, Mistake, Rule, Start, Tally
+from jaxmpa.rules.base import Epoch, Mistake, Outcome, Rule, Start
 from jaxmpa.rules.classic import PerceptronRule
 from jaxmpa.rules.paper import PaperRule, Points
 from jaxmpa.rules.planes import PlaneRule
@@ -22,6 +22,7 @@ __all__ = [
     "Hyperplane",
     "Line",
     "Mistake",
+    "Outcome",
     "PaperRule",
     "PerceptronRule",
     "Plane",
@@ -33,7 +34,6 @@ __all__ = [
     "SharedRule",
     "Simplex",
     "Start",
-    "Tally",
 ]
 
 RULES: dict[str, Rule[Any]] = {

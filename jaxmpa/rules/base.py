@@ -23,12 +23,12 @@ class Start(NamedTuple):
     bisector: Bisector | None = None
 
 
-class Tally(NamedTuple):
-    """Weighted sums over the rows: the misclassified, those in the margin, and their shortfall."""
+class Outcome(NamedTuple):
+    """How an epoch went: the weighted errors after it, its updates, and the axes that vary."""
 
     errors: Array
-    inside: Array
-    shortfall: Array
+    n_updates: Array
+    n_axes: Array
 
 
 class Epoch(NamedTuple):
@@ -113,7 +113,7 @@ class Rule(Generic[Model]):
         """The model to go on from, and the rate that the schedule will multiply."""
         return model, config.learning_rate
 
-    def next_margin(self, margin: Array, tally: Tally, n_axes: Array, config: Settings) -> Array:
+    def next_margin(self, margin: Array, outcome: Outcome, config: Settings) -> Array:
         """With ``keep="best"``, the margin after an epoch; ``config.margin`` is the first one."""
         return margin
 

@@ -13,7 +13,7 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import draw_pool
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.geometry import Altitude, Line, Plane, Simplex, nearest, simplex_through
-from jaxmpa.rules.base import Epoch, Mistake, Rule, Start
+from jaxmpa.rules.base import Epoch, Mistake, Start
 from jaxmpa.rules.planes import PlaneRule, hyperplane_of
 from jaxmpa.rules.settings import Settings
 
@@ -70,8 +70,7 @@ def move_point(
 class PaperRule(PlaneRule[Points]):
     """The Moving Points Algorithm."""
 
-    defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 0.75, "patience": 3}
-    required_gain: ClassVar[float] = 0.5
+    defaults: ClassVar[dict[str, Any]] = {**PlaneRule.defaults, "patience": 3}
 
     def model_on(self, plane: Plane, points: Points) -> Points:
         """The points are the model."""

@@ -1,6 +1,6 @@
 """What the rules for a hyperplane share: the start, the margin, and the way out of the frame."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,17 +12,18 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import Bisector, bisector
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.geometry import Line, Plane, Simplex, regular_simplex, simplex_through, unparked
-from jaxmpa.rules.base import Model, Rule, Start, Tally
+from jaxmpa.rules.base import Model, Outcome, Rule, Start
 from jaxmpa.rules.settings import Settings
 
-_NARROWEST = 0.02
+_ROWS_PER_ERROR = 2  # that the margin should hold, with each axis counted as an error
+_NARROWEST = 0.03  # of the first margin
 
 
 class PlaneRule(Rule[Model]):
     """A rule whose boundary is a hyperplane. A subclass says how its model holds the plane."""
 
-    rows_per_error: ClassVar[float] = 2.0
-    """The margin narrows until it holds about this many rows for each error and each axis."""
+    defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 1.0}
+    required_gain: ClassVar[float] = 0.5
 
     def starting_plane(self, rows: Rows, bisector: Bisector) -> Plane:
         """The plane to start on, in the frame of ``rows``: the bisector of §3.1."""
@@ -38,7 +39,7 @@ class PlaneRule(Rule[Model]):
         """§3.1: a regular simplex on the starting plane, or the caller's points."""
         spans_all = initial is not None and len(initial) >= len(rows.x)
         frame, rows = frames.choose(config.frame, rows, config.shrinkage, span=not spans_all)
-        found = bisector(rows, frame.means, config.start)
+        found = bisector(rows, frame, config.start)
         if initial is None:
             plane = self.starting_plane(rows, found)
             points = regular_simplex(plane, config.spread, frame.active)
@@ -48,14 +49,14 @@ class PlaneRule(Rule[Model]):
             given = frame.enter(initial[: len(frame.active)])
             points = unbatched_on_cpu(simplex_through)(given, found.plane.normal, frame.active)
             plane = _plane_of(points, frame.active)
-            found = found._replace(separation=jnp.where(found.separation > 0, found.separation, 1))
+            found = found._replace(slope=jnp.where(found.slope > 0, found.slope, 1))
         return Start(frame, found), rows, self.model_on(plane, points)
 
-    def next_margin(self, margin: Array, tally: Tally, n_axes: Array, config: Settings) -> Array:
+    def next_margin(self, margin: Array, outcome: Outcome, config: Settings) -> Array:
         """Narrow the margin as the errors fall, so that the rows in doubt decide the plane."""
-        wanted = self.rows_per_error * (tally.errors + n_axes)
-        narrowed = margin * jnp.sqrt(wanted / (tally.inside + 1))
-        return jnp.minimum(jnp.maximum(narrowed, _NARROWEST), config.margin)
+        wanted = _ROWS_PER_ERROR * (outcome.errors + outcome.n_axes)
+        narrowed = margin * jnp.sqrt(wanted / (outcome.n_updates + 1))
+        return jnp.clip(narrowed, _NARROWEST * config.margin, config.margin)
 
     def initial_shape(self, n_rows: int, n_features: int) -> tuple[int, ...]:
         """d points in d dimensions; with fewer rows than that, a point for each row."""
@@ -74,7 +75,7 @@ def hyperplane_of(start: Start, points: Simplex | Line, plane: Plane | None = No
     """
     frame, found = start
     assert found is not None
-    plane, apart = plane or _plane_of(points, frame.active), found.separation > 0
+    plane, apart = plane or _plane_of(points, frame.active), found.slope > 0
     w = frame.coefficients(jnp.where(frame.active & apart, plane.normal, 0))
     normal, length = direction_and_length(w)
     shift = jnp.where(apart, plane.offset / length - dot(normal, frame.centre), found.odds)
@@ -84,5 +85,5 @@ def hyperplane_of(start: Start, points: Simplex | Line, plane: Plane | None = No
         points=frame.leave(unparked(points.points, frame.active)),
         normal=normal,
         shift=jnp.where(underflow, jnp.nan, shift),
-        gain=jnp.where(apart, length * found.separation, 1),
+        gain=jnp.where(apart, length * found.slope, 1),
     )

@@ -4,8 +4,6 @@ That is hinge-loss descent on a plane with a unit normal, not the paper's rule. 
 needs tracking, at O(d) an update; the points are placed on it at the end.
 """
 
-from typing import ClassVar
-
 from jax import Array, lax
 
 from jaxmpa._backend.arrays import dot, unit
@@ -18,9 +16,6 @@ from jaxmpa.rules.settings import Settings
 
 class SharedRule(PlaneRule[Plane]):
     """Move all the points at once."""
-
-    required_gain: ClassVar[float] = 1.0
-    rows_per_error: ClassVar[float] = 3.0
 
     def model_on(self, plane: Plane, points: Simplex | Line) -> Plane:
         """The plane is the model."""

@@ -1,0 +1,102 @@
+"""Make the classes round, with the ridge that promises to separate new rows best. It is ours."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import TINY, dot, matmul, take
+from jaxmpa._backend.linalg import inverse_root
+from jaxmpa._prepare.rows import Rows
+
+_RIDGE = 1e-4  # for columns that do not vary within a class
+_RESOLUTION = 1e-6  # of the covariance's norm: float32 cannot tell smaller variances from 0
+_BOLDER = 8  # times the odds of the usual shrinkage
+_TIE = 0.1  # standard errors, within which two ridges separate equally well
+
+
+class Moments(NamedTuple):
+    """The within-class covariance, and the difference of the class means.
+
+    ``n_rows`` is the effective number of rows, and ``noise`` the variance, 1/n₀ + 1/n₁, that
+    chance gives to that difference along any whitened axis.
+    """
+
+    covariance: Array
+    difference: Array
+    n_rows: Array
+    noise: Array
+
+    @staticmethod
+    def of(residuals: Rows, means: Array) -> "Moments":
+        """From the rows less their class ``means``."""
+        count, shares = residuals.n_live.astype(means.dtype), residuals.membership
+        covariance = matmul(residuals.weigh(residuals.x), residuals.x.T) / count
+        squares = dot(shares, shares)
+        noise = (squares / jnp.square(shares.sum(1))).sum()
+        return Moments(covariance, means[1] - means[0], count**2 / squares.sum(), noise)
+
+
+class Whitening(NamedTuple):
+    """The inverse root of a regularised covariance, and what to expect of its discriminant.
+
+    New rows will have the deviation ``spread`` along the normal. A distance from the plane, times
+    the separation of the means and ``trust``, gives their log odds. ``merit`` is their separation
+    in units of their spread.
+    """
+
+    matrix: Array
+    covariance: Array
+    spread: Array
+    trust: Array
+    merit: Array
+
+
+def _whitening(share: Array, ridge: Array, moments: Moments) -> Whitening:
+    """With the covariance (1 − ``share``) S + ``ridge`` I. It takes no pass over the rows."""
+    S, difference, n, noise = moments
+    covariance = (1 - share) * S + ridge * jnp.eye(len(S), dtype=S.dtype)
+    matrix = inverse_root(covariance)
+    white = dot(matrix, difference)
+    separation = jnp.sqrt(dot(white, white) + TINY)
+    normal = dot(matrix.T, white) / separation
+
+    # The fit has used up `fitted` degrees of freedom, which flatter it on its own rows.
+    fitted = (1 - ridge * jnp.square(matrix).sum(0)).sum()
+    trace = jnp.where(share < 0.999, fitted / jnp.maximum(1 - share, 1e-3), jnp.trace(S) / ridge)
+    spare = jnp.maximum(n - 2 - fitted, 1)
+    unused = spare / jnp.maximum(n - 2, 1)
+    variance = jnp.maximum(dot(dot(S, normal), normal) / unused**2, 1e-2)
+    expected = separation - noise * trace / (unused * separation)
+    # With few rows to spare, a fit with no shrinkage looks good by luck.
+    luck = jnp.where(share > 0, 0, 2 * lax.rsqrt(spare))
+    merit = jnp.maximum(expected, 0) * lax.rsqrt(variance) * jnp.maximum(1 - luck, 0)
+    trust = jnp.maximum(expected / separation, 0.25) / variance
+    return Whitening(matrix, covariance, jnp.sqrt(variance), trust, merit)
+
+
+def choose(moments: Moments, n_features: Array, shrinkage: Array | None) -> Whitening:
+    """The whitening for ``shrinkage``; or if that is None, the best of three.
+
+    The first is oracle approximating shrinkage (Chen et al., 2010), which wins a tie. It erases a
+    signal in a direction of small variance, so the second has none. The third shrinks harder.
+    """
+    S, _, n, noise = moments
+    trace, squares = jnp.trace(S), jnp.square(S).sum()
+    variance = trace / jnp.maximum(n_features, 1)
+    floor = _RESOLUTION * jnp.sqrt(squares + TINY)
+    if shrinkage is not None:
+        return _whitening(shrinkage, shrinkage * variance + _RIDGE + floor, moments)
+
+    error, excess = squares + trace**2 + TINY, (n + 1) * (squares - trace * variance)
+    usual = error / jnp.maximum(excess, error)
+    shares = jnp.stack([usual, 0 * usual, _BOLDER * usual / (1 + (_BOLDER - 1) * usual)])
+    ridges = shares * variance + jnp.where(shares > 0, _RIDGE, _RIDGE / 1000) + floor
+    options = xla.each(
+        lambda pair: _whitening(*pair, moments), (shares, ridges), at_once=not xla.in_kernel()
+    )
+    merits = jnp.where(jnp.isfinite(options.merit), options.merit, -1)  # collinear columns can fail
+    first = lax.argmax(merits >= merits.max() - _TIE * jnp.sqrt(noise), 0, jnp.uint32)
+    return jax.tree.map(lambda leaf: take(leaf, first), options)
