@@ -1,6 +1,7 @@
 """Products and indexing, in full precision and in the forms that XLA runs best."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -123,6 +124,11 @@ def least(sizes: Array) -> Array:
     # Floats of one sign sort as their bits do, and two integer minima vectorise where argmin won't.
     bits = lax.bitcast_convert_type(sizes, f"int{8 * sizes.dtype.itemsize}")
     return jnp.where(bits == bits.min(), lax.iota(jnp.uint32, len(bits)), len(bits)).min()
+
+
+def for_each(function: Callable[[Any], T], batch: Any) -> T:
+    """``vmap``; but a loop in a kernel, which cannot be batched."""
+    return xla.each(function, batch, at_once=not xla.in_kernel())
 
 
 def select(condition: Array, chosen: T, other: T) -> T:

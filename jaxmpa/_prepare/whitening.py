@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import TINY, dot, matmul, take
+from jaxmpa._backend.arrays import TINY, dot, for_each, matmul, take
 from jaxmpa._backend.linalg import inverse_root
 from jaxmpa._prepare.rows import Rows
 
@@ -94,9 +93,7 @@ def choose(moments: Moments, n_features: Array, shrinkage: Array | None) -> Whit
     usual = error / jnp.maximum(excess, error)
     shares = jnp.stack([usual, 0 * usual, _BOLDER * usual / (1 + (_BOLDER - 1) * usual)])
     ridges = shares * variance + jnp.where(shares > 0, _RIDGE, _RIDGE / 1000) + floor
-    options = xla.each(
-        lambda pair: _whitening(*pair, moments), (shares, ridges), at_once=not xla.in_kernel()
-    )
+    options = for_each(lambda pair: _whitening(pair[0], pair[1], moments), (shares, ridges))
     merits = jnp.where(jnp.isfinite(options.merit), options.merit, -1)  # collinear columns can fail
     first = lax.argmax(merits >= merits.max() - _TIE * jnp.sqrt(noise), 0, jnp.uint32)
     return jax.tree.map(lambda leaf: take(leaf, first), options)

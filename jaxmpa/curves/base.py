@@ -1,7 +1,5 @@
 """What every curved boundary starts from: the default plane, which it must beat to replace."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -38,19 +36,15 @@ class CurveRule(Rule[Model]):
         """A curve trains along the features' own axes. Whitening only chooses its first plane."""
         frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows, span=False)
         if config.frame == "whitened":
-            wide = rows.x.shape[0] > rows.x.shape[1]
-            narrow = frames.spanned(frame, rows) if wide else (frame, rows)
-            white, white_rows = frames.whitened(*narrow, config.shrinkage)
+            white, white_rows = frames.whitened(*frames.spanned(frame, rows), config.shrinkage)
             assert white.forward is not None
-            start = bisector(white_rows, white.means, config.start)
-            normal, offset = start.plane
+            normal, offset = bisector(white_rows, white, config.start).plane
             normal = matmul(white.forward, normal)
             length = jnp.sqrt(dot(normal, normal) + TINY)
             plane = Plane(normal / length, offset / length)
         else:
-            start = bisector(rows, frame.means, config.start)
-            plane = start.plane
-        return Start(frame, start), rows, self.lay_out(plane, rows, config.n_points)
+            plane = bisector(rows, frame, config.start).plane
+        return Start(frame), rows, self.lay_out(plane, rows, config.n_points)
 
 
 def step_length(mistake: Mistake, config: Settings, share: Array | float = 1.0) -> Array:
