@@ -38,7 +38,7 @@ def another_compiler():
 def test_a_small_batch_compiles_to_three_kernels(engine, d, config):
     """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
     X, y = blobs(100, d, batch=(4,))
-    batch = Batch.of(Problem.of(keys(4), X, y, np.ones(100), None, config), 100)
+    batch = Batch.of(Problem.of(keys(4), X, y, np.ones(100), None, config), X, {})
     solve = xla.jit_for_cpu(functools.partial(solve_batch, engine=engine, platform="cpu"))
     with jax.default_device("cpu"):
         lowered = solve.lower(batch.load(range(4)).narrowed(), batch.schedule)
