@@ -56,15 +56,15 @@ def weighted_sum(columns: Array, weights: Array) -> Array:
     return dot(columns, xla.stored(weights))
 
 
-def as_columns(X: Array) -> Array:
-    """``X.T``, written out: sums over the rows then vectorise, however few the features."""
+def transposed(X: Array) -> Array:
+    """``X.T``, written out, since sums vectorise only along the last axis of what is stored."""
     return xla.stored(X.T)
 
 
 def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
     """``X[order]`` as columns, ``y[order]`` and ``order``, which is worked out only once."""
     order = xla.stored(order)
-    return as_columns(X[order]), y[order], order
+    return transposed(X[order]), y[order], order
 
 
 def all_finite(columns: Array) -> Array:

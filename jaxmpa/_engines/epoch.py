@@ -137,9 +137,9 @@ def begin(model: Any, task: Task, wanted: Array) -> Progress:
     return Progress(model, best, margin, tally.shortfall, n_epochs, zero, running)
 
 
-def _open(now: Progress, factor: Array | None, n_rows: Array, config: Config) -> tuple[Any, ...]:
+def _open(now: Progress, factor: Array | None, task: Task, config: Config) -> tuple[Any, ...]:
     """The model and the rate for an epoch, and its empty count and tally."""
-    epoch = Epoch(n_rows.astype(now.shortfall.dtype), now.shortfall)
+    epoch = Epoch(task.n_rows.astype(now.shortfall.dtype), now.shortfall, task.n_axes)
     model, rate = config.algorithm.begin_epoch(now.model, epoch, config)
     rate, zero = rate if factor is None else rate * factor, jnp.zeros_like(now.shortfall)
     return model, rate, jnp.zeros_like(now.n_updates), Tally(zero, zero)
@@ -212,7 +212,7 @@ class Driver:
         config, factor = self.held.config, self.read(self.task.schedule, epoch)
         if now.margin is not None:
             config = altered(config, margin=now.margin)
-        model, rate, count, tally = self.call(_open, now, factor, self.held.n_rows, config)
+        model, rate, count, tally = self.call(_open, now, factor, self.held, config)
         model, count = self.sweep(model, count, rate, epoch, config)
 
         def add(i: Array, tally: Tally) -> Tally:

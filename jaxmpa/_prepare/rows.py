@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxmpa._backend import draws
 from jaxmpa._backend.arrays import (
     all_finite,
-    as_columns,
+    transposed,
     dot,
     in_order,
     median_of_three,
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
     @property
     def stacked(self) -> Row:
         """Every :class:`Row`, along a first axis."""
-        return Row(self.x.T, self.sign, self.weight)
+        return Row(transposed(self.x), self.sign, self.weight)
 
     @property
     def live(self) -> Array:
@@ -113,7 +113,7 @@ def arrange(
             order = draws.ranked(weight > 0)[order]
             weight = jnp.where(live, over_largest(weight)[order], 0)
             weight = weight * (n_live.astype(X.dtype) / weight.sum())
-    x, y, order = in_order(X, y, order) if reordered else (as_columns(X), y, order)
+    x, y, order = in_order(X, y, order) if reordered else (transposed(X), y, order)
     low, high = y.min(), y.max()
     faults = {
         Status.BAD_WEIGHTS: bad_weights,

@@ -32,10 +32,13 @@ class Outcome(NamedTuple):
 
 
 class Epoch(NamedTuple):
-    """What a rule may set an epoch's rate by: the live rows, and their summed shortfall."""
+    """What a rule may set an epoch's rate by: the live rows, their summed shortfall, and the axes
+    along which they vary.
+    """
 
     n_rows: Array
     shortfall: Array
+    n_axes: Array
 
 
 class Mistake(NamedTuple):

@@ -89,7 +89,7 @@ class PaperRule(PlaneRule[Points]):
         """Lower the rate until a point's expected travel in the epoch is within the budget."""
         rate = config.learning_rate
         if config.step_budget is not None:
-            budget = config.step_budget * len(model.points)
+            budget = config.step_budget * epoch.n_axes
             rate = jnp.minimum(rate, budget / jnp.maximum(epoch.shortfall, 1e-12))
         return model.refreshed(), rate
 
