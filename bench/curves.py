@@ -1,6 +1,12 @@
-"""Curved boundaries beside LinearSVC and an RBF SVC: accuracy, time, and two pictures."""
+"""Curved boundaries and MPAClassifierCV beside scikit-learn's classifiers.
+
+The parts: "large" times one large table, and "times" the real tables; "accuracy" gives accuracy and
+log loss on those; "shapes" and "pictures" show each boundary on problems that no plane solves.
+"""
 
 import argparse
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +15,22 @@ import matplotlib.pyplot as plt
 import numpy as np
 import tables
 from harness import duration, machine, measure, save_figure, say, table
-from sklearn.datasets import make_circles, make_classification, make_moons
-from sklearn.svm import SVC, LinearSVC
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_circles, make_classification, make_gaussian_quantiles, make_moons
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import jaxmpa
 from jaxmpa import Config, CurvedMPAClassifier, plot
 from jaxmpa.curves import HeightRule, Polynomial
+from jaxmpa.tuning import MPAClassifierCV
 
 BOUNDARIES = {name: Config(boundary=name) for name in ("polynomial", "spline", "oriented")}
-PEERS = {"LinearSVC": LinearSVC(), "RBF SVC": SVC()}
 
 
 class EvenPolynomial(Polynomial, kind="even polynomial"):
@@ -41,36 +54,78 @@ def shapes(seed: int, n: int = 1000) -> dict[str, tables.Table]:
     }
 
 
-def accuracies(
-    title: str, data: dict[str, tables.Table], models: dict[str, Any], count: int
-) -> None:
-    """One row for each table, and their mean."""
-    scores = {}
+def contenders() -> dict[str, Any]:
+    """Ours get the raw features, and scikit-learn's get standardised ones."""
+    peers = {
+        "logistic": LogisticRegression(max_iter=1000),
+        "SVC": SVC(),
+        "calibrated SVC": CalibratedClassifierCV(SVC(), ensemble=False),
+        "tuned SVC": GridSearchCV(SVC(), {"C": [0.25, 1, 4, 16, 64]}, cv=3),
+        "boosting": HistGradientBoostingClassifier(random_state=0),
+    }
+    ours = {"MPAClassifierCV": MPAClassifierCV(), "CurvedMPAClassifier": CurvedMPAClassifier()}
+    return ours | {name: make_pipeline(StandardScaler(), peer) for name, peer in peers.items()}
+
+
+def on_shapes(count: int) -> None:
+    """Every boundary on the problems in two dimensions, and on a shell in three."""
+    start = {"untrained start": Config(boundary="oriented", max_epochs=0)}
+    models = start | BOUNDARIES | {"MPAClassifierCV": MPAClassifierCV(), "SVC": SVC()}
+    shell = make_gaussian_quantiles(n_samples=2000, n_features=3, n_classes=2, random_state=0)
+    rows = []
+    for name, (X, y) in (shapes(0) | {"shell": shell}).items():
+        say(name)
+        splits, unfit = tables.Splits.of((X, y), count), ("polynomial", "spline") * (X.shape[1] > 2)
+        scores = ("" if key in unfit else f"{splits.score(m)[0]:.1f}" for key, m in models.items())
+        rows.append([name, *scores])
+    table(f"Shapes: test accuracy (%), {count} splits", ["", *models], rows)
+
+
+def quality(model: Any, splits: tables.Splits) -> np.ndarray:
+    """Mean test accuracy in percent, and log loss if the model gives probabilities."""
+    figures = []
+    for X, y, X_test, y_test in zip(*splits, strict=True):
+        accuracy, loss = 100 * model.fit(X, y).score(X_test, y_test), np.nan
+        if hasattr(model, "predict_proba"):
+            loss = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
+        figures.append((accuracy, loss))
+    return np.mean(figures, axis=0)
+
+
+def on_tables(data: dict[str, tables.Table], count: int) -> None:
+    """Accuracy and log loss on each table; and their means, for two classes and for more."""
+    models, figures = contenders(), {}
     for name, one in data.items():
         say(name)
         splits = tables.Splits.of(one, count)
-        scores[name] = [splits.score(model)[0] for model in models.values()]
-    scores["mean"] = np.mean(list(scores.values()), axis=0)
-    rows = [[name, *(f"{s:.1f}" for s in row)] for name, row in scores.items()]
-    table(f"{title}: test accuracy (%), {count} splits", ["", *models], rows)
+        figures[name] = np.array([quality(model, splits) for model in models.values()])
+    for kind, many in (("two classes", False), ("more classes", True)):
+        if own := [figures[name] for name, (_, y) in data.items() if (y.max() > 1) == many]:
+            figures[f"mean of {len(own)} with {kind}"] = np.mean(own, axis=0)
+    for title, column, digits in (("test accuracy (%)", 0, 2), ("test log loss", 1, 3)):
+        values = np.array(list(figures.values()))[..., column]
+        known = ~np.isnan(values[0])
+        rows = [
+            [name, *(f"{value:.{digits}f}" for value in row[known])]
+            for name, row in zip(figures, values, strict=True)
+        ]
+        table(f"Tables: {title}, {count} splits", ["", *compress(models, known)], rows)
 
 
-def speed(n: int) -> None:
-    """Fit and predict through the estimators, and our fit again on a tenth of the rows."""
-    X, y = make_classification(
-        n + n // 5, 8, n_informative=6, n_clusters_per_class=3, random_state=0
-    )
-    models = {f"oriented, {k} points": CurvedMPAClassifier(n_points=k) for k in (16, 64)} | PEERS
-    runs = [(name, model, n) for name, model in models.items()]
+def times(title: str, data: dict[str, tables.Table], test_size: float, repeats: int) -> None:
+    """The seconds to fit and to predict, summed over one split of each table."""
     rows = []
-    for name, model, size in [*runs, (*runs[1][:2], n // 10)]:
+    for name, model in contenders().items():
         say(f"timing {name}")
-        fit = measure(lambda m=model, size=size: m.fit(X[:size], y[:size]), n / 25_000)
-        predict = measure(lambda m=model: m.predict(X[n:]), n / 50_000)
-        times = map(duration, (fit.first, fit.warm, predict.warm))
-        rows.append([name, size, *times, f"{100 * np.mean(predict.result == y[n:]):.1f}"])
-    header = ["", "rows", "first fit", "fit", f"predict {n // 5}", "test accuracy"]
-    table("make_classification with 8 features", header, rows)
+        seconds, accuracies = np.zeros(4), []
+        for one in data.values():
+            X, y, X_test, y_test = (part[0] for part in tables.Splits.of(one, 1, test_size))
+            fit = measure(partial(model.fit, X, y), 0, repeats)
+            predict = measure(partial(model.predict, X_test), 0, repeats)
+            seconds += *fit[:2], *predict[:2]
+            accuracies.append(100 * np.mean(predict.result == y_test))
+        rows.append([name, *map(duration, seconds), f"{np.mean(accuracies):.1f}"])
+    table(title, ["", "first fit", "fit", "first predict", "predict", "test accuracy"], rows)
 
 
 def pictures(out: Path) -> None:
@@ -105,21 +160,37 @@ def pictures(out: Path) -> None:
 
 def main() -> None:
     """Print the tables and write the pictures."""
+    parts = ["large", "times", "accuracy", "shapes", "pictures"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, help="CSV files with the label last")
-    parser.add_argument("--tables", type=int, help="use only the first few")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--data-dir", type=Path, help="CSV files, label last; or folders of them")
+    parser.add_argument("--tables", type=int, help="use only the first few of each folder")
     parser.add_argument("--out", type=Path, default=Path("figures"))
     parser.add_argument("--splits", type=int, default=8)
-    parser.add_argument("--rows", type=int, default=50_000, help="training rows of the timed fits")
+    parser.add_argument("--rows", type=int, default=10_000, help="training rows of the large table")
     args = parser.parse_args()
-    plt.switch_backend("agg")
     print(machine())
-    speed(args.rows)
-    start = {"untrained start": Config(boundary="oriented", max_epochs=0)}
-    accuracies("Shapes", shapes(0), start | BOUNDARIES | PEERS, args.splits)
-    real = dict(list(tables.load(args.data_dir).items())[: args.tables])
-    accuracies("Tables", real, start | {"oriented": BOUNDARIES["oriented"]} | PEERS, args.splits)
-    pictures(args.out)
+    real = {
+        name: one
+        for folder in tables.folders(args.data_dir).values()
+        for name, one in list(folder.items())[: args.tables]
+    }
+    if "large" in args.parts:
+        n = args.rows * 5 // 4
+        X, y = make_classification(n, 8, n_informative=6, n_clusters_per_class=3, random_state=0)
+        title = (
+            f"make_classification: {args.rows} rows of 8 features, and {n - args.rows} to predict"
+        )
+        times(title, {"large": (X, y)}, 0.2, 3)
+    if "times" in args.parts:
+        times(f"{len(real)} tables, in all", real, 0.25, 1)
+    if "accuracy" in args.parts:
+        on_tables(real, args.splits)
+    if "shapes" in args.parts:
+        on_shapes(args.splits)
+    if "pictures" in args.parts:
+        plt.switch_backend("agg")
+        pictures(args.out)
 
 
 if __name__ == "__main__":
