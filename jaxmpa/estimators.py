@@ -239,7 +239,7 @@ class MPAClassifier(MovingPoints):
             for i, own in zip(pair, plane.points, strict=True):  # without those of padding rows
                 np.add(own[: counts[i]], data.origin, out=by_pair[i], dtype=float)
             n_iter = max(n_iter, int(fits.n_epochs.max()))
-        self.classes_, self.pairs_, self.n_iter_ = data.classes, couples, n_iter
+        self.classes_, self.pairs_, self.n_iter_ = data.classes, couples.copy(), n_iter
         self.coef_, self.intercept_ = coef, intercept
         self.points_ = by_pair if np.ptp(counts) else points.reshape(len(couples), -1, d)
         return self
@@ -302,7 +302,11 @@ class CurvedMPAClassifier(MovingPoints):
         for pair, fits in fit_pairs(self._key(), data, config):
             store.put((pair,), fits)
         self._fits, self._origin = (fits := store.result()), data.origin
-        self.classes_, self.pairs_, self.n_iter_ = data.classes, couples, int(fits.n_epochs.max())
+        self.classes_, self.pairs_, self.n_iter_ = (
+            data.classes,
+            couples.copy(),
+            int(fits.n_epochs.max()),
+        )
         self.points_ = np.add(fits.points, data.origin, dtype=_points_type(fits.points.size, data))
         return self
 

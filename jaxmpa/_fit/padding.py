@@ -33,6 +33,8 @@ def ladder(sizes: np.ndarray, n_fits: int, most: int = 4, overhead: int = 64) ->
     The sizes stand for ``n_fits`` fits, each of which costs its length and an ``overhead``. A
     length is added as long as it saves a quarter of the work, and enough to repay its compilation.
     """
+    if (largest := int(sizes.max())) * n_fits < _LEAST_SAVING or largest == sizes.min():
+        return [largest]
     sizes = np.sort(sizes, axis=None)
     padded = np.full_like(sizes, sizes[-1])
     for _ in range(most - 1):
@@ -77,12 +79,12 @@ class Shapes(NamedTuple):
     def groups(
         self, n: np.ndarray, d: np.ndarray | int
     ) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
-        """Each padded shape that fits of these sizes need, and their indices; longest first."""
+        """Each padded shape that fits of these sizes need, and their indices."""
         rows = np.take(self.rows, np.searchsorted(self.rows, n))
         columns = np.take(self.columns, np.searchsorted(self.columns, d))
         rows, columns = _keeping_proportion(n, d, rows, columns)
         keys = rows * (self.columns[-1] + 1) + columns
-        for key in np.unique(keys)[::-1].tolist():
+        for key in np.unique(keys).tolist():
             yield divmod(key, self.columns[-1] + 1), np.flatnonzero(keys == key)
 
     def test_length(self, m: int) -> int:

@@ -68,15 +68,18 @@ class Splitter:
     """Gives each labelling the folds that scikit-learn would."""
 
     def __init__(self, cv: CV) -> None:
-        from sklearn.model_selection import check_cv  # slow to import
+        from sklearn.model_selection import StratifiedKFold, check_cv  # slow to import
 
-        self._cv: Any = check_cv(cv, np.arange(2), classifier=True)  # type: ignore[arg-type]
+        given: Any = 5 if cv is None else cv
+        self._cv: Any = (
+            StratifiedKFold(given) if isinstance(given, int | np.integer) else check_cv(given)
+        )
         kind = type(self._cv)
         self._users_own = not kind.__module__.startswith("sklearn.")
         listed = isinstance(cv, Iterable) and not hasattr(cv, "split")
         self._blind = listed or (not self._users_own and kind.__name__ in _BLIND)
         self._dealing = not self._users_own and kind.__name__ in _DEALING
-        self._deals: dict[bytes, Folds] = {}
+        self._deals: dict[tuple[int, ...], Folds] = {}
 
     def folds(self, X: Any, labelling: Labelling) -> Folds:
         """The folds under the true labels."""
@@ -111,24 +114,25 @@ class Splitter:
         the sizes of the classes and on its rank in its own. So the rows are put in that order,
         and all labellings with the same sizes share one deal.
         """
-        r, n = strata.shape
-        first_row = (strata[:, None] == np.unique(strata)[:, None]).argmax(-1)
-        appearance = first_row.argsort().argsort().astype(strata.dtype)
-        codes = np.take_along_axis(appearance, np.unique(strata).searchsorted(strata), 1)
-        order, patterns = codes.argsort(stable=True).astype(np.int32), np.sort(codes, stable=True)
-        alike: dict[bytes, list[int]] = {}
-        for i, pattern in enumerate(patterns):
-            alike.setdefault(pattern.tobytes(), []).append(i)
-        for key, members in alike.items():
-            if key not in self._deals:
-                self._deals[key] = self._ask(np.empty((n, 1)), patterns[members[0]], labelling)
-        order = np.pad(order, ((0, 0), (0, 1)), constant_values=n)  # where ABSENT points
+        holds = strata[:, None] == np.arange(strata.max() + 1, dtype=strata.dtype)[:, None]
+        first_rows = holds.argmax(-1)
+        ranks = first_rows.argsort().argsort().astype(strata.dtype)
+        order = np.full((len(strata), strata.shape[1] + 1), ABSENT, np.int32)  # ABSENT stays so
+        order[:, :-1] = np.take_along_axis(ranks, strata, 1).argsort(stable=True)
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for i, sizes in enumerate(
+            np.take_along_axis(holds.sum(-1), first_rows.argsort(), 1).tolist()
+        ):
+            alike.setdefault(tuple(sizes), []).append(i)
+        for sizes in alike:
+            if sizes not in self._deals:
+                y = np.repeat(np.arange(len(sizes)), sizes)
+                self._deals[sizes] = self._ask(y[:, None], y, labelling)
         sides = []
-        for deals in Folds.stack(self._deals[key] for key in alike):
-            rows = np.empty((r, *deals.shape[1:]), np.int32)
+        for deals in Folds.stack(self._deals[sizes] for sizes in alike):
+            rows = np.empty((len(strata), *deals.shape[1:]), np.int32)
             for deal, members in zip(deals, alike.values(), strict=True):
                 rows[members] = order[members].take(deal, axis=1)
-            rows.sort()
-            rows[rows == n] = ABSENT
+            rows.view(np.uint32).sort()  # unsigned, so that ABSENT comes last
             sides.append(rows)
         return Folds(*sides)

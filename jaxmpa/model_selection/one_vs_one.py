@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from jaxmpa._batch.batch import Batch
 from jaxmpa._batch.subsets import Tables, log_odds
 from jaxmpa._fit import padding, training
 from jaxmpa._fit.problem import Problem
+from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
 from jaxmpa.model_selection.folds import Folds, Splits
 from jaxmpa.model_selection.pairs import ABSENT, Samples
@@ -77,7 +79,7 @@ def _pieces(batch: Batch, data: TrainingSet, folds: Folds, wanted: Wanted) -> It
         sizes = samples.pair_sizes[train.trainable]
         return [padding.bucket(n, d) for n in padding.ladder(sizes, size * sizes.size)]
 
-    shapes = padding.Shapes(rungs(train), [d], rungs(test), exact=False)
+    shapes = padding.Shapes(rungs(train), [d], rungs(test) if wanted.scores else [], exact=False)
     for piece in PairTrainer(batch, shapes, wanted, lambda _: None).train(rounds):
         raise_on_failure(piece.status.max())
         yield piece
@@ -86,15 +88,25 @@ def _pieces(batch: Batch, data: TrainingSet, folds: Folds, wanted: Wanted) -> It
 def fit_pairs(key: Any, data: TrainingSet, config: Config) -> Iterator[tuple[np.ndarray, Fit]]:
     """The numbers of some pairs and their fits, until every pair is trained on all its rows."""
     if len(data.classes) == 2:  # its one pair is the whole table, with nothing to gather
-        spare = (0, len(data.X) - len(data.codes))
-        y, weight = np.pad(data.codes == 1, spare), np.pad(data.weight, spare)
+        y, weight = np.zeros(len(data.X), bool), np.zeros(len(data.X))
+        y[: len(data.codes)], weight[: len(data.codes)] = data.codes, data.weight
         with preferring_cpu():
             fit = training.fit(key, data.X, y, config, sample_weight=weight)
         yield np.zeros(1, int), jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)
         return
-    folds = Folds.of([(np.arange(len(data.codes)), [0])], len(data.codes))
+    rows = np.arange(len(data.codes), dtype=np.int32)[None]
+    folds = Folds(rows, rows[:, :0])
     for piece in _pieces(_batch(key, config), data, folds, Wanted(fits=True, scores=None)):
         yield piece.pair, piece.fits
+
+
+def _only_for_scoring(fits: Fit) -> Fit:
+    """``fits`` without a hyperplane's points, which are most of its size and no part of a score."""
+    if not isinstance(plane := fits.boundary, Hyperplane):
+        return fits
+    return dataclasses.replace(
+        fits, boundary=dataclasses.replace(plane, points=plane.points[:, :0])
+    )
 
 
 def cross_validate_pairs(key: Any, data: TrainingSet, config: Config, splits: Splits) -> Validated:
@@ -102,6 +114,7 @@ def cross_validate_pairs(key: Any, data: TrainingSet, config: Config, splits: Sp
 
     The leading axes of the result are those of the numeric settings. Where a training set lacks
     one of a pair's classes, the fit has the status ``ONE_CLASS``, and its rows are not scored.
+    Hyperplanes come without their points.
     """
     batch, folds = _batch(key, config), Folds.of(splits, len(data.codes))
     size, n_folds, n_pairs = (
@@ -112,7 +125,7 @@ def cross_validate_pairs(key: Any, data: TrainingSet, config: Config, splits: Sp
     store, scored = FitStore((size, n_pairs, n_folds)), []
     for piece in _pieces(batch, data, folds, Wanted(fits=True, scores="own")):
         problem, fold = np.divmod(piece.round, n_folds)
-        store.put((problem, piece.pair, fold), piece.fits)
+        store.put((problem, piece.pair, fold), _only_for_scoring(piece.fits))
         fit, place = np.nonzero(piece.test.rows != ABSENT)
         key_ = ((piece.pair * size + problem) * n_folds + fold)[fit]
         scored.append((key_, piece.test.rows[fit, place], piece.scores[fit, 0, place]))

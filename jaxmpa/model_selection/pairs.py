@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
@@ -11,19 +12,26 @@ ABSENT = -1
 """The row number of padding, and the class number of padding and of a row of weight 0."""
 
 
+@functools.lru_cache(maxsize=8)
 def class_pairs(n_classes: int) -> np.ndarray:
-    """Every pair of class numbers, ``(pairs, 2)``, in the order of scikit-learn's SVC.
+    """Every pair of class numbers, ``(pairs, 2)``, in the order of scikit-learn's SVC. Read-only.
 
     >>> class_pairs(3).tolist()
     [[0, 1], [0, 2], [1, 2]]
     """
-    return np.stack(np.triu_indices(n_classes, 1), axis=1)
+    pairs = np.stack(np.triu_indices(n_classes, 1), axis=1)
+    pairs.flags.writeable = False
+    return pairs
+
+
+def _class_count(n_pairs: int) -> int:
+    return math.isqrt(2 * n_pairs) + 1
 
 
 def class_totals(for_first: np.ndarray, for_second: np.ndarray) -> np.ndarray:
     """Sum what the pairs give their first and second class, ``(..., pairs, m)``, by class."""
     *lead, n_pairs, m = for_first.shape
-    n_classes = int((2 * n_pairs) ** 0.5) + 1
+    n_classes = _class_count(n_pairs)
     totals, stop = np.zeros((*lead, n_classes, m), for_first.dtype), 0
     for first in range(n_classes - 1):  # its pairs lie together, one for each later class
         start, stop = stop, stop + n_classes - 1 - first
@@ -38,7 +46,7 @@ def class_scores(pair_scores: np.ndarray) -> np.ndarray:
     ``pair_scores`` is ``(..., pairs, m)``: log odds of each pair's second class, or NaN for a
     pair that has no vote. The fraction is the class's summed probability over the class count.
     """
-    n_classes = int((2 * pair_scores.shape[-2]) ** 0.5) + 1
+    n_classes = _class_count(pair_scores.shape[-2])
     for_second = (1 + np.tanh(pair_scores / 2)) / (2 * n_classes) + (pair_scores > 0)
     for_first = 1 + 1 / n_classes - for_second
     return class_totals(np.fmax(for_first, 0), np.fmax(for_second, 0))  # fmax turns NaN to 0
@@ -75,7 +83,9 @@ class Samples:
     ) -> Samples:
         """The ``rows (r, folds, length)`` under each of r labellings of the table, ``(r, n)``."""
         places = rows + codes.shape[1] * np.arange(len(codes))[:, None, None]
-        rows, places = (array.reshape(-1, rows.shape[-1]) for array in (rows, places))
+        rows, places = (
+            array.reshape(math.prod(rows.shape[:2]), rows.shape[2]) for array in (rows, places)
+        )
         chosen = codes.take(places)
         chosen[rows == ABSENT] = ABSENT
         return Samples(rows, chosen, None if weight is None else weight.take(places), n_classes)
@@ -122,9 +132,11 @@ class Samples:
         """The given samples, cut or padded to ``length``."""
 
         def fitted(array: np.ndarray) -> np.ndarray:
-            array, missing = array[samples, :length], length - array.shape[1]
-            padding = (0, 0), (0, missing)
-            return np.pad(array, padding, constant_values=ABSENT) if missing > 0 else array
+            if length <= array.shape[1]:
+                return array[samples, :length]
+            padded = np.full((len(samples), length), ABSENT, array.dtype)
+            padded[:, : array.shape[1]] = array[samples]
+            return padded
 
         weight = None if self.weight is None else fitted(self.weight)
         return Samples(fitted(self.rows), fitted(self.codes), weight, self.n_classes)
