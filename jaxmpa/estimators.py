@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -22,8 +23,10 @@ from jaxmpa.model_selection import pairs
 from jaxmpa.model_selection.labels import code_type
 from jaxmpa.model_selection.one_vs_one import TrainingSet, boundary_scores, fit_pairs
 from jaxmpa.model_selection.pairs import Samples
+from jaxmpa.model_selection.points import MOST_COORDINATES, PointsOnDemand
 from jaxmpa.model_selection.store import FitStore
 from jaxmpa.model_selection.weights import ClassWeight, check_row_weights, with_class_weight
+from jaxmpa.result import Fit
 from jaxmpa.rules import Rule
 from jaxmpa.status import Status
 
@@ -33,7 +36,6 @@ Seed = int | np.random.RandomState | None
 
 _FLOATS: Any = [np.float64, np.float32]
 _BLOCK_SCORES = 1 << 21  # of pairs for rows, that are held at once
-_MANY_COORDINATES = 1 << 25  # more than these in points_ are not widened to float64
 
 
 def _is_float_table(X: Any) -> bool:
@@ -139,9 +141,18 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
-def _points_type(size: int, data: TrainingSet) -> np.dtype[Any]:
-    """The dtype for ``points_`` of ``size`` numbers."""
-    return np.dtype(float) if size <= _MANY_COORDINATES else data.X.dtype
+def _points(fits: Fit, origin: np.ndarray, i: int, count: int | None = None) -> np.ndarray:
+    """The first ``count`` points of fit i in the caller's coordinates. The rest are of padding."""
+    return np.add(fits.points[i, :count], origin, dtype=float)
+
+
+def _retrained_points(
+    key: Any, data: TrainingSet, config: Config, counts: np.ndarray, pair: int
+) -> np.ndarray:
+    """The points of one pair, by training it again just as before."""
+    with jax.enable_x64(data.X.dtype == np.float64):
+        ((_, fits),) = fit_pairs(key, data, config, only=pair)
+    return _points(fits, data.origin, 0, counts[pair])
 
 
 class MPAClassifier(MovingPoints):
@@ -170,8 +181,9 @@ class MPAClassifier(MovingPoints):
         positive for ``classes_[1]``, and with more it is positive for the *first* of a pair.
     points_ : ndarray of shape (n_pairs, n_points, n_features)
         The moving points of each plane: one for each feature, or for each of the pair's rows if
-        those are fewer. If that differs between pairs, a list of arrays. Beyond 256 MB they keep
-        the precision of training, and are not widened to float64.
+        those are fewer. If that differs between pairs, a list of arrays. If the pairs' points
+        would take over 256 MB, the estimator keeps the training rows instead, and ``points_[i]``
+        works out those of pair i.
     classes_, n_iter_, n_features_in_, feature_names_in_
         As elsewhere in scikit-learn.
 
@@ -224,10 +236,10 @@ class MPAClassifier(MovingPoints):
         config, data = self._config(), self._training_set(X, y, sample_weight)
         couples, d = pairs.class_pairs(len(data.classes)), len(data.origin)
         counts = np.minimum(np.bincount(data.codes)[couples].sum(1), d)
-        points = np.empty((counts.sum(), d), _points_type(counts.sum() * d, data))
-        by_pair = np.split(points, counts.cumsum()[:-1])
+        on_demand = len(couples) > 1 and counts.sum() * d > MOST_COORDINATES
+        key, points = self._key(), [np.empty(0)] * len(couples)
         coef, intercept, n_iter = np.empty((len(couples), d)), np.empty(len(couples)), 0
-        for pair, fits in fit_pairs(self._key(), data, config):
+        for pair, fits in fit_pairs(key, data, config):
             if not isinstance(plane := fits.boundary, Hyperplane):
                 raise ValueError(
                     "rule must train a Hyperplane; CurvedMPAClassifier takes any other"
@@ -236,12 +248,16 @@ class MPAClassifier(MovingPoints):
             coef[pair] = plane.normal * gain[:, None]
             origin = np.add(plane.origin, data.origin, dtype=float)
             intercept[pair] = plane.shift * gain - np.vecdot(coef[pair], origin)
-            for i, own in zip(pair, plane.points, strict=True):  # without those of padding rows
-                np.add(own[: counts[i]], data.origin, out=by_pair[i], dtype=float)
+            for i, number in enumerate(() if on_demand else pair):
+                points[number] = _points(fits, data.origin, i, counts[number])
             n_iter = max(n_iter, int(fits.n_epochs.max()))
         self.classes_, self.pairs_, self.n_iter_ = data.classes, couples.copy(), n_iter
         self.coef_, self.intercept_ = coef, intercept
-        self.points_ = by_pair if np.ptp(counts) else points.reshape(len(couples), -1, d)
+        if on_demand:
+            retrain = functools.partial(_retrained_points, key, data, config, counts)
+            self.points_ = PointsOnDemand(retrain, (len(couples), int(counts.max()), d))
+        else:
+            self.points_ = points if np.ptp(counts) else np.stack(points)
         return self
 
     def _pair_scores(self, X: np.ndarray) -> np.ndarray:
@@ -307,7 +323,9 @@ class CurvedMPAClassifier(MovingPoints):
             couples.copy(),
             int(fits.n_epochs.max()),
         )
-        self.points_ = np.add(fits.points, data.origin, dtype=_points_type(fits.points.size, data))
+        points = PointsOnDemand(functools.partial(_points, fits, data.origin), fits.points.shape)
+        many = len(couples) > 1 and fits.points.size > MOST_COORDINATES
+        self.points_ = points if many else np.stack(points)
         return self
 
     def _pair_scores(self, X: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from jaxmpa._batch import subsets
 from jaxmpa._fit.padding import ladder
 from jaxmpa.model_selection import one_vs_one, pairs
 from jaxmpa.model_selection.pairs import ABSENT, Samples
+from jaxmpa.model_selection.points import PointsOnDemand
 
 ESTIMATORS = [MPAClassifier, CurvedMPAClassifier]
 
@@ -149,6 +150,16 @@ def test_wide_pairs_keep_a_point_for_each_row():
     for points, coef, intercept in zip(model.points_, model.coef_, model.intercept_, strict=True):
         assert np.abs(points @ coef + intercept).max() < 1e-4 * np.abs(X @ coef + intercept).max()
     assert model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("make", ESTIMATORS)
+def test_very_many_points_are_worked_out_when_read(x64, monkeypatch, make):
+    X, y = classes_of((60, 9, 1, 1))
+    held = make().fit(X, y).points_
+    monkeypatch.setattr(jaxmpa.estimators, "MOST_COORDINATES", 10)
+    points = pickle.loads(pickle.dumps(make().fit(X, y))).points_
+    assert isinstance(points, PointsOnDemand) and points.shape == (6, *held[0].shape)
+    assert_same([*points, points[-2, 1], points[4:]], [*held, held[-2][1], list(held[4:])], 0)
 
 
 def test_pairs_are_cross_validated_for_each_candidate(x64):

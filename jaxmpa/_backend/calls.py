@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -71,6 +72,7 @@ def program(function: Callable[..., Any], wait: bool = True) -> Callable[..., An
     unpacked.__name__ = unpacked.__qualname__ = function.__name__
     plain = jax.jit(unpacked, static_argnums=0)
     for_cpu = functools.cache(lambda: xla.jit_for_cpu(unpacked, static_argnums=0))
+    lock = threading.Lock()
 
     def call(*args: Any, **keywords: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
@@ -82,8 +84,10 @@ def program(function: Callable[..., Any], wait: bool = True) -> Callable[..., An
         if traced:
             return plain(*packed)
         on_cpu = (keywords.get("platform") or platform_of(arrays)) == "cpu"
+        with lock:  # or each thread of a first batch would make, and compile, its own
+            jitted = for_cpu() if on_cpu else plain
         with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
-            result = (for_cpu() if on_cpu else plain)(*packed)
+            result = jitted(*packed)
         return _once_read(result, arrays) if wait else result
 
     return call

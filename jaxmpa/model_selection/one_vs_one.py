@@ -66,7 +66,9 @@ def _batch(key: Any, config: Config) -> Batch:
         return Batch.of(Problem.without_data(key, config), None, {})._replace(n_processes=1)
 
 
-def _pieces(batch: Batch, data: TrainingSet, folds: Folds, wanted: Wanted) -> Iterator[Piece]:
+def _pieces(
+    batch: Batch, data: TrainingSet, folds: Folds, wanted: Wanted, only: int | None = None
+) -> Iterator[Piece]:
     """Train a round for each problem of ``batch`` and each fold. A fit that fails raises."""
     labelled = data.codes[None], data.weight[None], len(data.classes)
     train, test = (Samples.of(rows[None], *labelled) for rows in folds)
@@ -80,13 +82,15 @@ def _pieces(batch: Batch, data: TrainingSet, folds: Folds, wanted: Wanted) -> It
         return [padding.bucket(n, d) for n in padding.ladder(sizes, size * sizes.size)]
 
     shapes = padding.Shapes(rungs(train), [d], rungs(test) if wanted.scores else [], exact=False)
-    for piece in PairTrainer(batch, shapes, wanted, lambda _: None).train(rounds):
+    for piece in PairTrainer(batch, shapes, wanted, lambda _: None).train(rounds, only):
         raise_on_failure(piece.status.max())
         yield piece
 
 
-def fit_pairs(key: Any, data: TrainingSet, config: Config) -> Iterator[tuple[np.ndarray, Fit]]:
-    """The numbers of some pairs and their fits, until every pair is trained on all its rows."""
+def fit_pairs(
+    key: Any, data: TrainingSet, config: Config, only: int | None = None
+) -> Iterator[tuple[np.ndarray, Fit]]:
+    """The numbers of some pairs and their fits, until every pair, or ``only`` one, is trained."""
     if len(data.classes) == 2:  # its one pair is the whole table, with nothing to gather
         y, weight = np.zeros(len(data.X), bool), np.zeros(len(data.X))
         y[: len(data.codes)], weight[: len(data.codes)] = data.codes, data.weight
@@ -96,7 +100,7 @@ def fit_pairs(key: Any, data: TrainingSet, config: Config) -> Iterator[tuple[np.
         return
     rows = np.arange(len(data.codes), dtype=np.int32)[None]
     folds = Folds(rows, rows[:, :0])
-    for piece in _pieces(_batch(key, config), data, folds, Wanted(fits=True, scores=None)):
+    for piece in _pieces(_batch(key, config), data, folds, Wanted(fits=True, scores=None), only):
         yield piece.pair, piece.fits
 
 

@@ -92,8 +92,11 @@ class PairTrainer:
         self._advance, self._usual_fits = advance, usual_fits
         self._chunk_sizes: dict[tuple[int, int], int] = {}
 
-    def train(self, rounds: Rounds) -> Iterator[Piece]:
-        """Train each pair that has rows of both its classes, as many at a time as memory holds."""
+    def train(self, rounds: Rounds, only: int | None = None) -> Iterator[Piece]:
+        """Train each pair that has rows of both its classes, as many at a time as memory holds.
+
+        With ``only``, train just the pair of that number, by the program that all would get.
+        """
         values, _, widths = rounds.tables[0]
         round_, pair = np.nonzero(rounds.train.trainable[rounds.sample])
         sizes = rounds.train.pair_sizes[rounds.sample[round_], pair]
@@ -107,6 +110,8 @@ class PairTrainer:
             if (n, d) not in self._chunk_sizes:
                 size = max(len(parts[0]), min(self._usual_fits // 4, most))
                 self._chunk_sizes[n, d] = self._batch.plan(size, cost).chunk
+            if only is not None:
+                parts = members[pair[members] == only, None]
             for part in parts:
                 yield self._run(rounds, round_[part], pair[part], (n, d, m), cost)
 
