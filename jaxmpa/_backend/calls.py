@@ -15,6 +15,9 @@ from jaxmpa._backend.devices import platform_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+PROGRAMS_KEPT = 24
+"""The shapes and static settings for which each :func:`program` stays compiled: the latest used."""
+
 _SETTINGS: list[Any] = [s for s in vars(jax).values() if isinstance(s, type(jax.enable_x64))]
 
 
@@ -64,15 +67,20 @@ def program(function: Callable[..., Any], wait: bool = True) -> Callable[..., An
     argument costs time. Without ``wait``, the caller must itself wait for the result.
     """
 
-    def unpacked(layout: Any, numbers: Any, arrays: list[Any]) -> Any:
+    @functools.lru_cache(PROGRAMS_KEPT)
+    def jitted(for_cpu: bool, layout: Any, *_: tuple[int, ...]) -> Callable[..., Any]:
         structure, is_number, keywords = layout
-        sources = iter(arrays), iter(() if numbers is None else numbers)
-        return function(*structure.unflatten(next(sources[n]) for n in is_number), **dict(keywords))
 
-    unpacked.__name__ = unpacked.__qualname__ = function.__name__
-    plain = jax.jit(unpacked, static_argnums=0)
-    for_cpu = functools.cache(lambda: xla.jit_for_cpu(unpacked, static_argnums=0))
-    lock = threading.Lock()
+        # JAX keeps what it compiled for as long as this function lives, and no longer.
+        def unpacked(numbers: Any, arrays: list[Any]) -> Any:
+            sources = iter(arrays), iter(() if numbers is None else numbers)
+            args = structure.unflatten(next(sources[n]) for n in is_number)
+            return function(*args, **dict(keywords))
+
+        unpacked.__name__ = unpacked.__qualname__ = function.__name__
+        return xla.jit_for_cpu(unpacked) if for_cpu else jax.jit(unpacked)
+
+    one_at_a_time = threading.Lock()  # or each worker of a batch would compile its own
 
     def call(*args: Any, **keywords: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
@@ -80,14 +88,14 @@ def program(function: Callable[..., Any], wait: bool = True) -> Callable[..., An
         numbers = [leaf for leaf in leaves if type(leaf) is float]
         traced = is_traced(leaves)
         arrays = _safe([leaf for leaf in leaves if type(leaf) is not float], traced)
-        packed = layout, np.array(numbers) if numbers else None, arrays
+        packed = np.array(numbers) if numbers else None, arrays
+        for_cpu = not traced and (keywords.get("platform") or platform_of(arrays)) == "cpu"
+        with one_at_a_time:
+            run = jitted(for_cpu, layout, *[getattr(array, "shape", ()) for array in arrays])
         if traced:
-            return plain(*packed)
-        on_cpu = (keywords.get("platform") or platform_of(arrays)) == "cpu"
-        with lock:  # or each thread of a first batch would make, and compile, its own
-            jitted = for_cpu() if on_cpu else plain
+            return run(*packed)
         with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
-            result = jitted(*packed)
+            result = run(*packed)
         return _once_read(result, arrays) if wait else result
 
     return call

@@ -20,6 +20,7 @@ _options_apply = ContextVar("options_apply", default=False)
 _in_kernel = ContextVar("in_kernel", default=False)
 
 _LIBRARY_SIZE = 4096  # without our options, a library takes over reductions of this many numbers
+_TRACES_KEPT = 8  # of each function; they are mostly reused within one program
 
 
 def _with_flag(flag: ContextVar[bool], function: F) -> F:
@@ -34,12 +35,12 @@ def _with_flag(flag: ContextVar[bool], function: F) -> F:
     return cast(F, flagged)
 
 
-def jit_for_cpu(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
+def jit_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """``jax.jit`` with our compiler options, which JAX takes only on an outermost call."""
     options = compiler.abilities().options
     if compiler.NO_LIBRARY in options:
         function = _with_flag(_options_apply, function)
-    return jax.jit(function, compiler_options=options, **arguments)
+    return jax.jit(function, compiler_options=options)
 
 
 def in_kernel() -> bool:
@@ -47,10 +48,25 @@ def in_kernel() -> bool:
     return _in_kernel.get()
 
 
+def _jit_by_shape(function: Callable[..., Any]) -> Callable[..., Any]:
+    """From arguments to a ``jax.jit`` of ``function`` for them. Only the latest few are kept."""
+
+    @functools.lru_cache(_TRACES_KEPT)
+    def jitted(*_: Any) -> Callable[..., Any]:
+        # JAX keeps a function's traces for as long as the function lives, so each gets a new one.
+        return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
+
+    def choose(*args: Any) -> Callable[..., Any]:
+        leaves, structure = jax.tree.flatten(args)
+        return jitted(in_kernel(), structure, *map(jnp.shape, leaves))
+
+    return choose
+
+
 def traced_once(function: F) -> F:
-    """``function``, with its traces kept for reuse: one for kernels, and one for elsewhere."""
-    inside, outside = jax.jit(_with_flag(_in_kernel, function)), jax.jit(function)
-    return cast(F, lambda *args: (inside if in_kernel() else outside)(*args))
+    """``function``, with its latest traces kept for reuse. Kernels have traces of their own."""
+    jit_for = _jit_by_shape(function)
+    return cast(F, lambda *args: jit_for(*args)(*args))
 
 
 def stage(function: F) -> F:
@@ -109,9 +125,10 @@ def one_kernel(function: F, otherwise: F | None = None) -> F:
     of each iteration, which is about ten times slower, and compiles each on its own. Where no
     kernel can be had, ``otherwise`` stands in for ``function``. The result must not be vmapped.
     """
-    otherwise, inside = otherwise or function, jax.jit(_with_flag(_in_kernel, function))
+    otherwise, jit_for = otherwise or function, _jit_by_shape(_with_flag(_in_kernel, function))
 
     def dispatched(*args: Any) -> Any:
+        inside = jit_for(*args)
         if in_kernel():
             return inside(*args)
         wanted = not jax.config.jax_disable_jit and compiler.abilities().kernels  # type: ignore[attr-defined]
@@ -120,7 +137,8 @@ def one_kernel(function: F, otherwise: F | None = None) -> F:
         marked = functools.partial(compiler.as_kernel, inside)
         if _options_apply.get():
             return marked(*args)
-        return lax.platform_dependent(*args, cpu=marked, default=otherwise)
+        # A lasting function, unlike a partial, would keep the trace of every shape alive.
+        return lax.platform_dependent(*args, cpu=marked, default=functools.partial(otherwise))
 
     return cast(F, dispatched)
 
