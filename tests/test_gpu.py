@@ -1,13 +1,13 @@
-"""The GPU path: lowered and interpreted everywhere, and run where there is a GPU."""
+"""Whole programs for a GPU: lowered everywhere, and run where there is one."""
 
 import functools
-import re
 
 import jax
 import numpy as np
 import pytest
-from common import KEY, assert_same, blobs, keys
-from jax.sharding import AbstractDevice, AbstractMesh, PartitionSpec, use_abstract_mesh
+from common import assert_same, blobs, keys
+from cuda import lowered
+from jax.sharding import PartitionSpec
 
 import jaxmpa
 from jaxmpa import Config
@@ -17,7 +17,6 @@ from jaxmpa._fit import training
 from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_batch
 
-H100 = AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA H100", None, "gpu"))
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
 KERNELS = [
     (2, PAPER),
@@ -25,18 +24,10 @@ KERNELS = [
     (8, PAPER),
     (4, Config(rule="shared", max_epochs=2)),
     (2, Config.perceptron(max_epochs=2)),
+    *[(d, Config(max_epochs=2)) for d in (9, 20, 30, 33, 64)],
+    (100, Config(rule="shared", max_epochs=2)),
+    (2, Config(boundary="oriented", max_epochs=2)),
 ]
-interpreter = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
-
-
-def lowered(function, *args):
-    """The CUDA program, checked for reduced precision and for attributes meant for CPUs."""
-    with use_abstract_mesh(H100):
-        text = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
-    for product in re.findall(r"stablehlo\.(?:dot|convolution).*", text):
-        assert "precision = [HIGHEST, HIGHEST]" in product
-    assert not re.search("xla_cpu|inlineable|lapack", text)
-    return text
 
 
 def batch_of(config, d, n=20):
@@ -50,8 +41,8 @@ def test_the_check_notices_a_default_product():
         lowered(lambda a: a @ a, np.eye(3))
 
 
-@pytest.mark.parametrize(("d", "config"), KERNELS)
-def test_the_kernel_lowers(d, config):
+@pytest.mark.parametrize(("d", "config"), [KERNELS[0], KERNELS[5]])
+def test_a_whole_fit_lowers_with_one_kernel(d, config):
     solve = functools.partial(solve_batch, engine="fused", platform="gpu")
     assert lowered(solve, *batch_of(config, d)).count("custom_call @mosaic_gpu") == 1
 
@@ -59,7 +50,7 @@ def test_the_kernel_lowers(d, config):
 @pytest.mark.parametrize("engine", ["auto", "seek"])
 @pytest.mark.parametrize(
     ("d", "config"),
-    [*KERNELS[::3], (40, Config()), (3, Config(history="update", max_epochs=2))]
+    [*KERNELS[:4:3], (40, Config()), (3, Config(history="update", max_epochs=2))]
     + [(2, Config(boundary=name)) for name in ("oriented", "polynomial", "spline")],
 )
 def test_the_other_engines_lower(engine, d, config):
@@ -104,37 +95,11 @@ def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
     assert_same(fits, expected, 1e-3)
 
 
-@interpreter
-@pytest.mark.parametrize(("d", "config"), KERNELS)
-def test_the_kernel_matches_the_other_engines_in_the_interpreter(rng, d, config):
-    count = 130 if config is PAPER and d == 2 else 6
-    X, y = blobs(12, d, gap=0.2, batch=(count,))
-    weight = np.where(np.arange(12) == 3, 0, rng.uniform(0.5, 2, 12)) if d < 8 else None
-    run = functools.partial(jaxmpa.fit_batch, keys(count), X, y, config, sample_weight=weight)
-    fits = run(engine="fused-interpreted")
-    assert fits.n_updates.sum() > 0
-    assert_same(fits, run(engine="seek"), 1e-3)
-
-
-@interpreter
-def test_the_kernel_refuses_what_it_cannot_train():
-    for d, config in [(9, Config()), (2, Config(boundary="oriented"))]:
-        with pytest.raises(ValueError, match="up to 8 features"):
-            jaxmpa.fit_batch(KEY, *blobs(d=d), config, engine="fused-interpreted")
-    with jax.enable_x64(True), pytest.raises(ValueError, match="float32"):
-        jaxmpa.fit_batch(KEY, *blobs(), engine="fused-interpreted")
-
-
-def test_the_kernel_refuses_a_cpu():
-    with jax.default_device(jax.devices("cpu")[0]), pytest.raises(ValueError, match="NVIDIA GPU"):
-        jaxmpa.fit_batch(KEY, *blobs(), engine="fused")
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["lanes", "fused"])
 @pytest.mark.parametrize(("d", "config"), KERNELS)
 def test_a_gpu_matches_the_cpu(engine, d, config):
-    X, y = blobs(40, d, batch=(300,))
+    X, y = blobs(20 + 10 * d, d, batch=(300,))
     fits = jaxmpa.fit_batch(keys(300), *jax.device_put((X, y)), config, engine=engine)
     assert {device.platform for device in fits.status.devices()} == {"gpu"}
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
@@ -143,12 +108,12 @@ def test_a_gpu_matches_the_cpu(engine, d, config):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("d", "uses_kernel"), [(2, True), (12, False)])
+@pytest.mark.parametrize(("d", "uses_kernel"), [(2, True), (12, True), (65, False)])
 def test_the_callers_own_jit_runs_on_either_device(d, uses_kernel):
-    X, y = blobs(37, d, batch=(20,))
+    X, y = blobs(137, d, batch=(20,))
     many = jax.jit(jax.vmap(functools.partial(jaxmpa.fit, config=PAPER)))
-    proven = jax.devices()[0].compute_capability == "9.0" and jax.__version_info__ >= (0, 11, 2)
-    assert ("mosaic" in many.lower(keys(20), X, y).as_text()) == (uses_kernel and proven)
+    supported = float(jax.devices()[0].compute_capability) >= 8
+    assert ("mosaic" in many.lower(keys(20), X, y).as_text()) == (uses_kernel and supported)
     on_cpu = many(*jax.device_put((keys(20), X, y), jax.devices("cpu")[0]))
     assert_same(many(keys(20), X, y), on_cpu, 1e-3)
     rows = PartitionSpec("problems")

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, get_args
 
+import jax
 from jax import lax
 
 from jaxmpa._engines import lanes, seek
@@ -25,10 +26,19 @@ def _fused() -> Any:
     return fused
 
 
+def has_kernel(tasks: Task, now: Progress) -> bool:
+    """Whether "auto" trains these shapes in a GPU kernel. The first call checks it on the GPU."""
+    from jaxmpa._engines import trial  # Pallas is slow to import
+
+    return trial.passes(tasks, now)
+
+
 def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     """Train the problems along the first axis to the end. "auto" chooses from shapes alone."""
+    if tasks.config.max_epochs == 0:
+        return now
     if engine == "auto" and platform == "cpu":
-        many_small = len(now.running) >= lanes.CPU_LANES and lanes.is_small(tasks, now)
+        many_small = len(now.running) >= lanes.FEWEST_LANES and lanes.is_small(tasks, now)
         engine = "lanes" if many_small else "seek"
     if engine == "seek":
         return seek.train(tasks, now)
@@ -38,6 +48,8 @@ def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     def portable(tasks: Task, now: Progress) -> Progress:
         return lanes.train(tasks, now, platform)
 
-    if engine == "auto" and _fused().suits(tasks, now):  # under a jit, the platform was a guess
+    in_shard_map = jax.typeof(now.running).manual_axis_type.varying
+    if engine == "auto" and not in_shard_map and has_kernel(tasks, now):
+        # Under a jit, the platform was a guess.
         return lax.platform_dependent(tasks, now, cuda=_fused().train, default=portable)
     return portable(tasks, now)
