@@ -17,9 +17,14 @@ from jaxmpa._engines import graph, scalars
 from jaxmpa._engines.epoch import Driver, Progress, Task, visit
 
 CPU_LANES = 80
-"""LLVM unrolls loops of up to 64 lanes into slower code; wider blocks run emptier."""
+"""The widest block on a CPU. Its step costs little more than a narrow one; wider ones run empty."""
+
+FEWEST_LANES = 32
+"""Fewer problems than this finish sooner one after another."""
 
 _MAX_OPERATIONS = 500
+_LARGE_BYTES = 200_000  # XLA counts an operation as large from 256 KiB, its results included
+_VECTOR = 16  # the numbers in a SIMD vector
 _GPU_BLOCKS = 4  # finished problems are dropped a block at a time
 _GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
 _FIRST_GROUP = 6  # epochs before finished problems are first dropped; later groups double
@@ -31,6 +36,13 @@ class Lanes(Driver):
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """``vmap`` over the last axis."""
         return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
+
+    def read(self, table: Any, index: Array) -> Any:
+        """A large table is read in one stage: XLA gives up a kernel where several read one."""
+        if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(table)) < _LARGE_BYTES:
+            return super().read(table, index)
+        entry = xla.stage(lambda table, index: jax.tree.map(lambda a: take(a, index), table))
+        return self.hold(entry(table, index))
 
 
 class ScalarLanes(Lanes):
@@ -123,5 +135,6 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
     if platform != "cpu":
         width = min(size, max(_GPU_LANES, -(-size // _GPU_BLOCKS)))
         return _train(train_block, width, tasks, now)
+    width = min(CPU_LANES, -(-size // _VECTOR) * _VECTOR)
     # A batch too large for one kernel still gets one for each block.
-    return xla.one_kernel(partial(_train, xla.one_kernel(train_block), CPU_LANES))(tasks, now)
+    return xla.one_kernel(partial(_train, xla.one_kernel(train_block), width))(tasks, now)
