@@ -62,7 +62,9 @@ def random_facets(rng, count=7, d=5):
     normals = rng.normal(size=(count, d))
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     return Facets(
-        *map(jnp.array, (rng.normal(size=(count, d)), normals, rng.uniform(0.5, 2, d), 1.0))
+        *map(
+            jnp.array, (rng.normal(size=(count, d)), normals, rng.uniform(0.5, 2, d), 1.0, 0.0, 0.0)
+        )
     )
 
 
@@ -81,19 +83,21 @@ def test_a_small_oriented_update_is_the_documented_one_and_helps_its_row(x64, rn
         moved = rule.update(model, Mistake(x, sign, 0.5, 0.01, None), ORIENTED)
         assert sign * (rule.score(moved, x) - rule.score(model, x)) > 0
 
-        points, normals, stretch, _ = map(np.asarray, model)
+        points, normals, stretch, *_ = map(np.asarray, model)
         shares = np.linalg.norm(x * stretch - points, axis=1) ** -4
         score = float(rule.score(model, x))
         for k, (p, n, w) in enumerate(zip(points, normals, shares / shares.sum(), strict=True)):
             a, D = sign * 0.01 * 0.5 * w, x * stretch - p
             turned = n + 2 * a * (D - (D @ n) * n) / np.sqrt(1 + D @ D)
-            assert_same(moved.points[k], p + a * (6 * (D @ n - score) * D / (D @ D) - n), 1e-8)
+            assert_same(
+                moved.points[k], p + a * (6 * (D @ n - score) * D / (D @ D + 0.1) - n), 1e-8
+            )
             assert_same(moved.normals[k], turned / np.linalg.norm(turned), 1e-8)
 
 
 def test_weighing_the_features_moves_no_point_and_no_plane(x64, rng):
     before = random_facets(rng)
-    after, _ = OrientedRule().begin_epoch(before, Epoch(100.0, 1.0), ORIENTED)
+    after, _ = OrientedRule().begin_epoch(before, Epoch(100.0, 1.0, 5.0), ORIENTED)
     assert np.abs(after.stretch - before.stretch).max() > 0.1
     assert_same(after.points / after.stretch[None], before.points / before.stretch[None], 1e-9)
     ratios = np.asarray(
@@ -117,6 +121,16 @@ def test_circles_among_eight_columns_of_noise(shapes, rng):
     X, y = np.dstack([shapes[0][1], rng.normal(size=(25, 1000, 8))]), shapes[1][1]
     fits = jaxmpa.fit_batch(keys(25), X[:, :750], y[:, :750], ORIENTED)
     assert jaxmpa.accuracy(fits, X[:, 750:], y[:, 750:]).mean() >= 0.97
+
+
+@pytest.mark.parametrize(("n", "gap"), [(100, 1.0), (200, 1.5), (750, 1.0), (750, 3.0)])
+def test_an_oriented_curve_does_not_learn_noise(n, gap):
+    X, y = blobs(3000, 10, gap=gap, batch=(25,))
+    weight = np.arange(750) < n
+    config = ORIENTED.replace(learning_rate=np.array([[0.0], [ORIENTED.learning_rate]]))
+    fits = jaxmpa.fit_batch(keys(25), X[:, :750], y[:, :750], config, sample_weight=weight)
+    plane, curve = jaxmpa.accuracy(fits, X[:, 750:], y[:, 750:]).mean(1)
+    assert curve > plane - 0.015
 
 
 def test_absent_rows_and_constant_columns_change_no_oriented_fit(x64):

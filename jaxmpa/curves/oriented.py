@@ -16,8 +16,10 @@ from jaxmpa.rules.settings import Settings
 
 _SOFTENING = 1e-8
 _SLIDE = 6.0  # of a point towards the rows that it gets right, against its step along its normal
+_NEAR = 0.1  # a squared distance within which one row must not fling a point about
 _TURN = 2.0  # of its normal, likewise
 _LEAST_RELEVANCE = 0.02  # of the mean, so that a feature that was passed over can come back
+_CAUTION = 0.04  # of the rate, for a curve that began by doing worse than its plane
 _CLUSTERED = 512  # rows that place the starting points
 _LLOYD_STEPS = 2
 
@@ -30,13 +32,16 @@ class Facets(NamedTuple):
     """Points and their unit normals, one to a row, among rows that are multiplied by ``stretch``.
 
     The stretch is 0 for a feature that never varies. Scores are multiplied by ``sharpness`` in
-    training, which narrows the margin as much.
+    training, which narrows the margin as much. ``credit`` is the starting plane's count of errors,
+    less the curve's in its first ``epoch``.
     """
 
     points: Array
     normals: Array
     stretch: Array
     sharpness: Array
+    credit: Array
+    epoch: Array
 
 
 class Blend(NamedTuple):
@@ -92,6 +97,24 @@ def _or_one(stretch: Array) -> Array:
     return jnp.where(stretch > 0, stretch, 1)
 
 
+def _restretched(model: Facets) -> Facets:
+    """Stretch the features that the normals point along, and shrink the rest.
+
+    Each point keeps its place and its plane. But which points are near a row then depends less on
+    features that say nothing of its class.
+    """
+    points, normals, stretch, *_ = model
+    count = jnp.sign(stretch).sum()
+    relevance = jnp.square(normals).sum(0) * jnp.square(stretch)
+    relevance = relevance * count / (relevance.sum() + TINY) + _LEAST_RELEVANCE
+    halfway = jnp.sqrt(jnp.sqrt(jnp.sqrt(relevance)) / _or_one(stretch))  # to its fourth root
+    size = jnp.sqrt(jnp.square(halfway * stretch).sum() / jnp.maximum(count, 1) + TINY)
+    change = jnp.where(stretch > 0, halfway / size, 1)
+    return model._replace(
+        points=points * change[None], normals=unit(normals / change[None]), stretch=stretch * change
+    )
+
+
 class OrientedRule(CurveRule[Facets]):
     """A mistake moves and turns every point by its share, and each epoch weighs the features."""
 
@@ -102,6 +125,7 @@ class OrientedRule(CurveRule[Facets]):
         "margin": 0.6,  # a wide one keeps the points from closing in on single noisy rows
         "saturation": 0.6,
     }
+    required_gain: ClassVar[float] = 3.0  # it can fit more noise than a height curve
 
     def lay_out(self, plane: Plane, rows: Rows, n_points: int) -> Facets:
         """The centres of k-means clusters, dropped onto the plane."""
@@ -110,29 +134,25 @@ class OrientedRule(CurveRule[Facets]):
         stretch = (rows.x != 0).any(1).astype(points.dtype)
         narrowing = jnp.cbrt(jnp.maximum(rows.n_live.astype(points.dtype) / _USUAL_ROWS, 1))
         sharpness = narrowing / (jnp.maximum(stretch.sum(), 1) / _USUAL_FEATURES) ** 0.25
-        return Facets(points, jnp.broadcast_to(plane.normal, points.shape), stretch, sharpness)
+        normals = jnp.broadcast_to(plane.normal, points.shape)
+        errors = (rows.sign * displacement(plane, rows.x.T) < 0).sum(dtype=points.dtype)
+        return Facets(points, normals, stretch, sharpness, errors, jnp.zeros_like(errors))
 
     def score(self, model: Facets, x: Array) -> Array:
         """See :class:`Blend`."""
         return Blend.of(model.points, model.normals, x * model.stretch).score * model.sharpness
 
     def begin_epoch(self, model: Facets, epoch: Epoch, config: Settings) -> tuple[Facets, Array]:
-        """Stretch the features that the normals point along, and shrink the rest.
+        """Weigh the features anew, and slow down a curve that is likely to learn only noise.
 
-        Each point keeps its place and its plane. But which points are near a row now depends
-        less on features that say nothing of its class.
+        Training errors cannot tell, since a curve can learn rows by heart. But in the first epoch
+        each row was new to it, so its errors then are a fair match for the plane's.
+        ``step_budget=None`` lifts this limit too.
         """
-        points, normals, stretch, sharpness = model
-        count = jnp.sign(stretch).sum()
-        relevance = jnp.square(normals).sum(0) * jnp.square(stretch)
-        relevance = relevance * count / (relevance.sum() + TINY) + _LEAST_RELEVANCE
-        halfway = jnp.sqrt(jnp.sqrt(jnp.sqrt(relevance)) / _or_one(stretch))
-        size = jnp.sqrt(jnp.square(halfway * stretch).sum() / jnp.maximum(count, 1) + TINY)
-        change = jnp.where(stretch > 0, halfway / size, 1)
-        model = Facets(
-            points * change[None], unit(normals / change[None]), stretch * change, sharpness
-        )
-        return model, config.learning_rate * math.sqrt(len(points) / _USUAL_POINTS)
+        rate = config.learning_rate * math.sqrt(len(model.points) / _USUAL_POINTS)
+        if config.step_budget is not None:
+            rate = jnp.where(model.credit < 0, _CAUTION * rate, rate)
+        return _restretched(model)._replace(epoch=model.epoch + 1), rate
 
     def update(self, model: Facets, mistake: Mistake, config: Settings) -> Facets:
         """Each point steps back from the row, slides, and turns its normal to put the row right.
@@ -144,15 +164,17 @@ class OrientedRule(CurveRule[Facets]):
         blend = Blend.of(points, normals, mistake.x * model.stretch)
         offsets, squares, heights, weights = blend
         steps = mistake.sign * step_length(mistake, config, weights / weights.sum())
-        slides = _SLIDE * steps * (heights - blend.score) / squares
+        slides = _SLIDE * steps * (heights - blend.score) / (squares + _NEAR)
         turns = _TURN * steps * lax.rsqrt(1 + squares)
         points += slides[:, None] * offsets - steps[:, None] * normals
         normals = unit(normals + turns[:, None] * (offsets - heights[:, None] * normals))
-        return model._replace(points=points, normals=normals)
+        surprised = (model.epoch == 1) & (mistake.sign * blend.score < 0)
+        credit = jnp.where(surprised, model.credit - 1, model.credit)
+        return model._replace(points=points, normals=normals, credit=credit)
 
     def finish(self, model: Facets, start: Start, config: Settings) -> Oriented:
         """The surface in the caller's coordinates."""
-        frame, (points, normals, stretch, _) = start.frame, model
+        frame, (points, normals, stretch, *_) = start.frame, model
         zoom = stretch / frame.scale
         anchors = points + (frame.centre * zoom)[None]
         points = frame.leave(points / _or_one(stretch)[None])
