@@ -49,7 +49,7 @@ def test_results_do_not_depend_on_the_chunks(options):
 def test_many_cores_take_only_the_work_worth_their_launch(monkeypatch):
     monkeypatch.setattr(planning, "_cores", lambda: 64)
     cpu = jax.devices("cpu")[:1]
-    light, heavy = (planning.Cost(bytes=1e4, seconds=seconds) for seconds in (4e-5, 1e-2))
+    light, heavy = (planning.Cost(1e4, seconds, steps=12_000) for seconds in (4e-5, 1e-2))
     assert planning.plan(512, light, cpu, None, None).chunk >= jaxmpa._engines.lanes.CPU_LANES
     assert planning.plan(512, heavy, cpu, None, None).chunk == 512 // 64
 

@@ -90,7 +90,7 @@ def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
     expected = jaxmpa.fit_batch(keys(50), X, y, engine="seek")
     monkeypatch.setattr(jaxmpa._engines.lanes, "_GPU_LANES", 4)
     monkeypatch.setattr(jaxmpa._batch.planning.Plan, "platform", "gpu")
-    monkeypatch.setattr(jaxmpa._batch.batch, "_on_host_if_cpu", lambda device, leaf: leaf)
+    monkeypatch.setattr(jaxmpa._batch.batch, "_on_host_if_cpu", lambda cpu_may_read, leaf: leaf)
     fits = jaxmpa.fit_batch(keys(50), *jax.device_put((X, y)), chunk_size=20)
     assert_same(fits, expected, 1e-3)
 

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from jaxmpa import _engines as engines
 from jaxmpa._backend import calls
-from jaxmpa._backend.devices import devices_for, once_per_device
-from jaxmpa._batch import chunks, planning, processes
+from jaxmpa._backend.devices import devices_for, may_use_cpu, once_per_device
+from jaxmpa._batch import chunks, placement, planning, processes
 from jaxmpa._batch.progress import Advance, progress_bar
 from jaxmpa._fit import inputs
 from jaxmpa._fit.problem import Problem, history_size
@@ -74,19 +74,22 @@ def broadcast_axes(axes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
     return shape
 
 
-def fit_cost(config: Config, n: int, d: int, itemsize: int) -> planning.Cost:
+def fit_cost(config: Config, n: int, d: int, dtype: np.dtype[Any]) -> planning.Cost:
     """A rough account of one fit to n rows of d features."""
     m = min(n, d)
     numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + config.max_epochs
     numbers += 6 * history_size(config, n, d)
-    visits = min(n * config.max_epochs, config.max_visits or math.inf) + n
-    return planning.Cost(numbers * itemsize, 1e-10 * (visits * (30 + m * m) + n * m * d))
+    steps = min(n * config.max_epochs, config.max_visits or math.inf)
+    visit = 30 + (m * m if config.boundary == "hyperplane" else config.n_points * (60 + 4 * d))
+    seconds = 1e-10 * ((steps + n) * visit + n * d * (100 + m))
+    return planning.Cost(numbers * dtype.itemsize, seconds, steps, shape=(n, d), dtype=dtype)
 
 
 class Batch(NamedTuple):
     """Problems whose arguments broadcast to ``shape``, read a few at a time.
 
     They run on ``devices``, in all the job's processes or, if ``n_processes`` is 1, in this one.
+    If ``movable``, the user has not asked for those devices, and the CPU may be taken instead.
     """
 
     problem: Problem
@@ -95,6 +98,7 @@ class Batch(NamedTuple):
     devices: list[Any]
     options: Options
     n_processes: int
+    movable: bool
 
     @staticmethod
     def of(problem: Problem, data: Any, options: Options, **axes: tuple[int, ...]) -> Batch:
@@ -106,9 +110,10 @@ class Batch(NamedTuple):
         shape, devices = broadcast_axes(problem.leading_axes() | axes), devices_for(data)
         engines.check(options.get("engine", "auto"), devices[0])
         config, schedule = split_schedule(problem.config)
-        host = functools.partial(_on_host_if_cpu, devices[0])
+        movable = options.get("engine") != "fused" and may_use_cpu(data, problem)
+        host = functools.partial(_on_host_if_cpu, movable or devices[0].platform == "cpu")
         problem = jax.tree.map(host, problem._replace(config=config))
-        return Batch(problem, schedule, shape, devices, options, jax.process_count())
+        return Batch(problem, schedule, shape, devices, options, jax.process_count(), movable)
 
     def load(self, flat: Indices) -> Problem:
         """The problems with these flat indices, each argument with one leading axis."""
@@ -119,10 +124,33 @@ class Batch(NamedTuple):
         settings = {name: parts.pop(name) for name in NUMERIC if name in parts}
         return self.problem._replace(**parts, config=altered(self.problem.config, **settings))
 
-    def plan(self, size: int, cost: planning.Cost, chunk: int | None = None) -> planning.Plan:
-        """How this process runs its share of ``size`` fits. ``chunk`` overrides the options."""
-        limits = chunk or self.options.get("chunk_size"), self.options.get("memory_budget")
-        plan = planning.plan(-(-size // self.n_processes), cost, self.devices, *limits)
+    def _place(self, size: int, cost: planning.Cost) -> tuple[list[Any], int]:
+        """The devices for ``size`` fits, and the streams on each."""
+        engine, count = self.options.get("engine", "auto"), len(self.devices)
+
+        def has_kernel() -> bool:
+            auto = engine == "auto" and placement.has_kernel(self.problem, cost.shape, cost.dtype)
+            return auto or engine == "fused"
+
+        if self.devices[0].platform == "cpu":
+            return self.devices, 1
+        for_gpus = engine in ("auto", "lanes")
+        if self.movable and (
+            not for_gpus or placement.cpu_is_faster(size, cost, count, has_kernel)
+        ):
+            return jax.local_devices(backend="cpu"), 1
+        return self.devices, placement.streams(-(-size // count), cost, has_kernel)
+
+    def plan(
+        self, size: int, cost: planning.Cost, like: planning.Plan | None = None
+    ) -> planning.Plan:
+        """How this process runs its share of ``size`` fits. ``like`` sets devices and chunk."""
+        share = -(-size // self.n_processes)
+        devices, streams = self._place(share, cost) if like is None else (like.devices, 1)
+        chunk = self.options.get("chunk_size") if like is None else like.chunk
+        plan = planning.plan(
+            share, cost, devices, chunk, self.options.get("memory_budget"), streams
+        )
         if self.options.get("engine") == "fused-interpreted":  # the interpreter's memory is global
             return plan._replace(workers=1, chunk=size)
         return plan
@@ -148,10 +176,10 @@ class Batch(NamedTuple):
         return processes.run(call, load, shape, plan, advance, shared)
 
 
-def _on_host_if_cpu(device: Any, leaf: Any) -> Any:
-    """What a CPU holds or is to read goes to NumPy, which slices it much faster."""
+def _on_host_if_cpu(cpu_may_read: bool, leaf: Any) -> Any:
+    """What a CPU holds or may have to read goes to NumPy, which slices it much faster."""
     holders = leaf.devices() if isinstance(leaf, jax.Array) else ()
-    on_cpu = holders and any(each.platform == "cpu" for each in (device, *holders))
+    on_cpu = holders and (cpu_may_read or any(each.platform == "cpu" for each in holders))
     return np.asarray(leaf) if on_cpu else leaf
 
 
@@ -188,7 +216,10 @@ def fit_batch(
     problem.check(n)
     batch = Batch.of(problem, problem.X, options)
     size = math.prod(batch.shape)
-    plan = batch.plan(size, fit_cost(config, n, d, inputs.float_type(problem.X).itemsize))
+    cost, table = fit_cost(config, n, d, inputs.float_type(problem.X)), batch.problem.X
+    if isinstance(table, np.ndarray):
+        cost = cost._replace(transfer=table.nbytes / size)
+    plan = batch.plan(size, cost)
     with progress_bar(size, options.get("progress", True)) as advance:
         fits = batch.run(_solve, lambda i: batch.load(i).narrowed(), batch.shape, plan, advance)
     warn_on_failure(fits.status)

@@ -4,19 +4,40 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _CPU_MEMORY = 512 << 20
 _CPU_CACHE = 16 << 20  # a chunk that outgrows the cache is slower, not faster
 _CPU_CHUNK = 256  # problems that keep the lanes full, cache or no cache
 _CHUNK_SECONDS = 1.0  # bounds the work that Ctrl-C cannot take back
-_LAUNCH_SECONDS = 1e-3  # of estimated work, that launching one more chunk is worth
+_LAUNCH_SECONDS = 3.5e-4  # that one more chunk adds, since chunks are launched in turn
+_BLOCK_SECONDS = 1e-3  # the same for tiny models, whose blocks of lanes hardly gain by a split
+_TINY_STEP_SECONDS = 6e-9
 _BRIEF_SECONDS = 0.1  # work that is launched with no thought of Ctrl-C
 
 
 class Cost(NamedTuple):
-    """A rough account of one problem: its working memory, and its time on one core."""
+    """A rough account of one problem.
+
+    Attributes:
+        bytes: its working memory.
+        seconds: its time on one core.
+        steps: the most visits to rows that it makes, one after another.
+        transfer: the bytes of host data that are its alone.
+        shape, dtype: those of its X, as it is trained.
+    """
 
     bytes: float
     seconds: float
+    steps: float = 0
+    transfer: float = 0
+    shape: tuple[int, int] = (1, 1)
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether the model has so few numbers that a step is mostly waiting."""
+        return self.seconds < _TINY_STEP_SECONDS * self.steps
 
 
 class Plan(NamedTuple):
@@ -43,10 +64,35 @@ def _cores() -> int:
     return cpu_count()
 
 
+@functools.cache
+def _device_memory(device: Any) -> float:
+    return (device.memory_stats() or {}).get("bytes_limit", 4 * _CPU_MEMORY)
+
+
+def _cores_worth_using(size: int, cost: Cost) -> int:
+    """The count k at which k launches and a k-th of the work take least time."""
+    if cost.is_tiny:
+        return math.ceil(math.sqrt(size * cost.seconds / _BLOCK_SECONDS))
+    return max(round(math.sqrt(size * cost.seconds / _LAUNCH_SECONDS)), 1)
+
+
+def cpu_seconds(size: int, cost: Cost) -> float:
+    """About how long ``size`` problems take on this machine's cores."""
+    return math.ceil(size / min(_cores(), _cores_worth_using(size, cost))) * cost.seconds
+
+
 def plan(
-    size: int, cost: Cost, devices: list[Any], chunk: int | None, memory: float | None
+    size: int,
+    cost: Cost,
+    devices: list[Any],
+    chunk: int | None,
+    memory: float | None,
+    streams: int = 1,
 ) -> Plan:
-    """Cut ``size`` problems into equal chunks that fit the memory and keep every worker busy."""
+    """Cut ``size`` problems into equal chunks that fit the memory and keep every worker busy.
+
+    An accelerator has ``streams`` workers, which share its memory.
+    """
     for name, value in (("chunk_size", chunk), ("memory_budget", memory)):
         if value is not None and not value >= 1:
             raise ValueError(f"{name} must be at least 1, not {value!r}")
@@ -58,18 +104,15 @@ def plan(
             max(_CPU_CACHE / cost.bytes, _CPU_CHUNK if cost.bytes < 1 << 20 else 1),
             _CHUNK_SECONDS / cost.seconds,
         )
+        busy = min(workers, max(_cores_worth_using(size, cost), len(devices)))
     else:
-        workers = len(devices)
-        limit = (devices[0].memory_stats() or {}).get("bytes_limit", 4 * _CPU_MEMORY)
-        most = (memory or limit / 4) / cost.bytes
+        busy = workers = len(devices) * streams
+        most = (memory or _device_memory(devices[0]) / 4) / streams / cost.bytes
     if chunk is None:
-        # Chunks are launched one after another, so a little work is best not spread too thin.
-        worthwhile = math.ceil(math.sqrt(size * cost.seconds / _LAUNCH_SECONDS))
-        busy = min(workers, max(worthwhile, len(devices)))
         rounds = math.ceil(size / max(int(most), 1) / busy)
         chunk = -(-size // (rounds * busy))
         grain = 1 << max(chunk.bit_length() - 4, 0)  # similar batches share a compilation
         chunk = -(-chunk // grain) * grain
     chunk = min(int(chunk), size)
-    brief = chunk * workers >= size and size * cost.seconds < _BRIEF_SECONDS
+    brief = streams == 1 and chunk * workers >= size and size * cost.seconds < _BRIEF_SECONDS
     return Plan(devices, workers, chunk, brief)

@@ -34,10 +34,11 @@ def _shrunk(tasks: Task, model: Any) -> tuple[Task, Any]:
             lambda a: jax.ShapeDtypeStruct((*lead, *a.shape[len(lead) :]), a.dtype), tree
         )
 
+    # With weights and a schedule, so that one check serves fits with and without them.
     return cut(tasks, _PROBLEMS)._replace(
-        rows=cut(tasks.rows, _PROBLEMS, _ROWS),
+        rows=cut(tasks.rows._replace(weight=tasks.rows.sign), _PROBLEMS, _ROWS),
         pool=cut(tasks.pool, _PROBLEMS, _SLOTS),
-        schedule=cut(tasks.schedule, _PROBLEMS, _EPOCHS),
+        schedule=cut(tasks.rows.sign, _PROBLEMS, _EPOCHS),
         config=altered(cut(tasks.config, _PROBLEMS), max_epochs=_EPOCHS),
     ), cut(model, _PROBLEMS)
 
@@ -55,7 +56,7 @@ def _made_up(tasks: Task, model: Any) -> tuple[Task, Any]:
 
     tasks, model = jax.tree.map(positive, (tasks, model))
     x, sign, weight = jax.tree.map(normal, tasks.rows)
-    rows = Row(x, np.sign(sign), jax.tree.map(lambda w: np.maximum(w + 1, 0), weight))
+    rows = Row(x, np.sign(sign), np.maximum(weight + 1, 0))
     return tasks._replace(
         rows=rows,
         pool=jax.tree.map(normal, tasks.pool),

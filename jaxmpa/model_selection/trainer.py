@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxmpa._batch import subsets
 from jaxmpa._batch.batch import Batch, Indices, fit_cost
-from jaxmpa._batch.planning import Cost
+from jaxmpa._batch.planning import Cost, Plan
 from jaxmpa._batch.progress import Advance
 from jaxmpa._batch.subsets import Chunk, Outcome, Tables
 from jaxmpa._fit import inputs
@@ -76,8 +76,8 @@ class Piece(NamedTuple):
 class PairTrainer:
     """Sorts fits by the shape that they are padded to, and runs each shape as a batch.
 
-    A shape keeps its chunk size from one call to the next, so it compiles once. If there will be
-    several calls, ``usual_fits`` says how many fits each will bring.
+    A shape keeps its devices and chunk size from call to call, so it compiles once. If there will
+    be several calls, ``usual_fits`` says how many fits each will bring.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class PairTrainer:
     ) -> None:
         self._batch, self._shapes, self._wanted = batch, shapes, wanted
         self._advance, self._usual_fits = advance, usual_fits
-        self._chunk_sizes: dict[tuple[int, int], int] = {}
+        self._plans: dict[tuple[int, int], Plan] = {}
 
     def train(self, rounds: Rounds, only: int | None = None) -> Iterator[Piece]:
         """Train each pair that has rows of both its classes, as many at a time as memory holds.
@@ -107,9 +107,9 @@ class PairTrainer:
             plan = self._batch.plan(len(members), cost)
             most = max(int(slab_bytes(self._batch) // held), plan.workers)
             parts = np.array_split(members, math.ceil(len(members) / most))
-            if (n, d) not in self._chunk_sizes:
+            if (n, d) not in self._plans:
                 size = max(len(parts[0]), min(self._usual_fits // 4, most))
-                self._chunk_sizes[n, d] = self._batch.plan(size, cost).chunk
+                self._plans[n, d] = self._batch.plan(size, cost)
             if only is not None:
                 parts = members[pair[members] == only, None]
             for part in parts:
@@ -122,8 +122,9 @@ class PairTrainer:
 
     def _costs(self, rounds: Rounds, n: int, d: int, m: int) -> tuple[Cost, float]:
         """What one fit takes while it runs, and the bytes that it holds until its piece is done."""
-        config, itemsize = self._batch.problem.config, rounds.tables[0].values.dtype.itemsize
-        cost, n_scores = fit_cost(config, n, d, itemsize), rounds.test_tables.shape[1] * m
+        config, dtype = self._batch.problem.config, rounds.tables[0].values.dtype
+        cost, itemsize = fit_cost(config, n, d, dtype), dtype.itemsize
+        n_scores = rounds.test_tables.shape[1] * m
         cost = cost._replace(
             bytes=cost.bytes + n_scores * d * itemsize, seconds=cost.seconds + 5e-10 * n_scores * d
         )
@@ -160,10 +161,10 @@ class PairTrainer:
             tested = (rounds.test_tables[its_round], test.rows[its_rows]) if m else (None, None)
             return Chunk(problems, rounds.table[its_round], train.rows[its_rows], *tested)
 
-        chunk = self._chunk_sizes[n, d]
-        size = max(len(round_), chunk * batch.n_processes)
+        first_plan = self._plans[n, d]
+        size = max(len(round_), first_plan.chunk * batch.n_processes)
         program = functools.partial(subsets.program, width=d, keep_fits=self._wanted.fits)
-        plan = batch.plan(size, cost, chunk)
+        plan = batch.plan(size, cost, first_plan)
         outcome: Outcome = batch.run(program, load, (size,), plan, self._advance, rounds.tables)
         status, fits, scores = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(round_)], outcome)
         return Piece(round_, pair, status, fits, scores, test.take(rows_of, m if own else 0))
