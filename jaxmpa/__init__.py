@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxmpa import datasets, perceptron
+from jaxmpa import curves, datasets, perceptron, rules
 from jaxmpa._batch.batch import fit_batch
 from jaxmpa._fit.state import State
 from jaxmpa._fit.training import fit, init, train_epoch
@@ -24,6 +24,7 @@ from jaxmpa.storage import load, save
 if TYPE_CHECKING:
     from jaxmpa import plot as plot
     from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier
+    from jaxmpa.tuning import MPAClassifierCV
 
 __all__ = [
     "Config",
@@ -32,6 +33,7 @@ __all__ = [
     "FitWarning",
     "History",
     "MPAClassifier",
+    "MPAClassifierCV",
     "Plane",
     "State",
     "Status",
@@ -39,6 +41,7 @@ __all__ = [
     "cross_val_fit",
     "cross_val_predict",
     "cross_val_score",
+    "curves",
     "datasets",
     "decision_function",
     "displacement",
@@ -51,6 +54,7 @@ __all__ = [
     "perceptron",
     "permutation_test_score",
     "predict",
+    "rules",
     "save",
     "train_epoch",
 ]
@@ -62,4 +66,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("jaxmpa.plot")
     if name in ("MPAClassifier", "CurvedMPAClassifier"):
         return getattr(importlib.import_module("jaxmpa.estimators"), name)
+    if name == "MPAClassifierCV":
+        return importlib.import_module("jaxmpa.tuning").MPAClassifierCV
     raise AttributeError(f"module 'jaxmpa' has no attribute {name!r}")

@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
@@ -14,11 +16,13 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jaxmpa._backend import compiler
 from jaxmpa._backend.primitives import IN_KERNELS
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _options_apply = ContextVar("options_apply", default=False)
 _in_kernel = ContextVar("in_kernel", default=False)
 
+_LARGE_BYTES = 1 << 17
 _LIBRARY_SIZE = 4096  # without our options, a library takes over reductions of this many numbers
 _TRACES_KEPT = 8  # of each function; they are mostly reused within one program
 
@@ -90,14 +94,49 @@ def if_needed(needed: Array, compute: Callable[[], Any]) -> Any:
     return lax.cond(needed, compute, lambda: jax.tree.map(jnp.zeros_like, compute()))
 
 
+def _guarded(access: Callable[..., Array], table: Array, *args: Array) -> Array:
+    """``access(table, *args)``, as a call of its own if the table is large and its entries are not.
+
+    XLA gives up a kernel in which two steps, other than calls, could use large arrays at once. But
+    before jax 0.12, a call whose result is worth several threads fails to link.
+    """
+    size = table.size * table.dtype.itemsize
+    return (stage(access) if size >= _LARGE_BYTES > size / len(table) else access)(table, *args)
+
+
+def entry(tables: T, index: Array) -> T:
+    """Entry ``index``, which is not negative, of each array of ``tables``."""
+    take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda table: _guarded(take, table, index), tables)
+
+
+def with_entry(tables: T, index: Array, values: T) -> T:
+    """``tables`` with that entry replaced."""
+    put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+    return jax.tree.map(lambda table, value: _guarded(put, table, value, index), tables, values)
+
+
 def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool = False) -> Any:
     """``function(one, *shared)`` for each one of ``batch``: in turn, or by ``vmap``."""
-    if len(jax.tree.leaves(batch)[0]) == 1:  # either way would copy it
+    size = len(jax.tree.leaves(batch)[0])
+    if size == 1:  # either way would copy it
         only = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
         return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), only)
     if at_once:
         return jax.vmap(lambda one: function(one, *shared))(batch)
-    return lax.map(lambda one: function(one, *shared), batch)
+    if not in_kernel():
+        return lax.map(lambda one: function(one, *shared), batch)
+    function = jax.jit(function)  # traced once
+
+    def fill(results: Any, batch: Any, shared: Any) -> Any:
+        def step(i: Array, results: Any) -> Any:
+            return with_entry(results, i, one_kernel(function)(entry(batch, i), *shared))
+
+        return lax.fori_loop(np.uint32(0), np.uint32(size), step, results)
+
+    first = function(entry(batch, np.uint32(0)), *shared)  # only its types are used
+    empty = jax.tree.map(lambda a: jnp.zeros_like(a, shape=(size, *a.shape)), first)
+    return one_kernel(fill)(empty, batch, shared)
 
 
 def _goes_to_library(eqn: JaxprEqn) -> bool:
@@ -129,16 +168,16 @@ def one_kernel(function: F, otherwise: F | None = None) -> F:
 
     def dispatched(*args: Any) -> Any:
         inside = jit_for(*args)
-        if in_kernel():
-            return inside(*args)
+        if in_kernel():  # marked too, in case XLA gives up the outer kernel
+            return compiler.as_kernel(inside, *args)
         wanted = not jax.config.jax_disable_jit and compiler.abilities().kernels  # type: ignore[attr-defined]
         if not (wanted and _fits_in_kernel(inside.trace(*args).jaxpr.jaxpr)):
             return otherwise(*args)
-        marked = functools.partial(compiler.as_kernel, inside)
+        marked = partial(compiler.as_kernel, inside)
         if _options_apply.get():
             return marked(*args)
         # A lasting function, unlike a partial, would keep the trace of every shape alive.
-        return lax.platform_dependent(*args, cpu=marked, default=functools.partial(otherwise))
+        return lax.platform_dependent(*args, cpu=marked, default=partial(otherwise))
 
     return cast(F, dispatched)
 

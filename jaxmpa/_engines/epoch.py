@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import select, take
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import select
 from jaxmpa._prepare.rows import Row
 from jaxmpa.config import Config, altered
 from jaxmpa.rules.base import Epoch, Mistake, Outcome
@@ -184,7 +185,7 @@ class Driver:
 
     def read(self, table: T, index: Array) -> T:
         """One entry of a table, held."""
-        return self.hold(jax.tree.map(lambda leaf: take(leaf, index), table))
+        return self.hold(xla.entry(table, index))
 
     def fetch(self, i: Array, epoch: Array) -> tuple[Row, Array | None]:
         """Row i, and the pool slot that goes with it in this epoch."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import put, take
+from jaxmpa._backend.arrays import take
 from jaxmpa._backend.draws import ranked
 from jaxmpa._engines import graph, scalars
 from jaxmpa._engines.epoch import Driver, Progress, Task, visit
@@ -23,7 +23,6 @@ FEWEST_LANES = 32
 """Fewer problems than this finish sooner one after another."""
 
 _MAX_OPERATIONS = 500
-_LARGE_BYTES = 200_000  # XLA counts an operation as large from 256 KiB, its results included
 _VECTOR = 16  # the numbers in a SIMD vector
 _GPU_BLOCKS = 4  # finished problems are dropped a block at a time
 _GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
@@ -36,13 +35,6 @@ class Lanes(Driver):
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """``vmap`` over the last axis."""
         return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
-
-    def read(self, table: Any, index: Array) -> Any:
-        """A large table is read in one stage: XLA gives up a kernel where several read one."""
-        if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(table)) < _LARGE_BYTES:
-            return super().read(table, index)
-        entry = xla.stage(lambda table, index: jax.tree.map(lambda a: take(a, index), table))
-        return self.hold(entry(table, index))
 
 
 class ScalarLanes(Lanes):
@@ -90,11 +82,15 @@ def pack(tree: Any, chosen: Array) -> Any:
 def unpack(now: Progress, chosen: Array, trained: Progress) -> Progress:
     """``now`` with the packed problems written back."""
     trained = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), trained)
-    if not xla.in_kernel():
-        return jax.tree.map(lambda a, b: a.at[chosen].set(b), now, trained)
+    if xla.in_kernel():
+        return _write_in_turn(now, chosen, trained)
+    return jax.tree.map(lambda a, b: a.at[chosen].set(b), now, trained)
 
+
+@xla.one_kernel
+def _write_in_turn(now: Progress, chosen: Array, trained: Progress) -> Progress:
     def write(j: Array, now: Progress) -> Progress:
-        return jax.tree.map(lambda a, b: put(a, take(chosen, j), take(b, j)), now, trained)
+        return xla.with_entry(now, take(chosen, j), xla.entry(trained, j))
 
     return lax.fori_loop(np.uint32(0), np.uint32(len(chosen)), write, now)
 

@@ -8,11 +8,11 @@ from jax import Array, lax
 from jaxmpa._backend import draws
 from jaxmpa._backend.arrays import (
     all_finite,
-    transposed,
     dot,
     in_order,
     median_of_three,
     over_largest,
+    transposed,
 )
 from jaxmpa.status import Status
 
