@@ -6,13 +6,13 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -49,6 +49,7 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
     random_state: Seed
     classes_: np.ndarray
     shrinkage: float | Auto | None = "auto"  # for an estimator that was pickled without it
+    _scores_check_finite: ClassVar[bool] = False  # if so, the rows need no pass of their own
 
     def _pair_scores(self, X: np.ndarray) -> np.ndarray:
         """``(pairs, rows)``, positive for each pair's second class."""
@@ -88,8 +89,11 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
             (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
         )
 
-    def _training_set(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        """The checked rows whose weight is not 0, with ``class_weight`` counted into it."""
+    def _training_set(self, X: Any, y: Any, sample_weight: Any, widen: bool = False) -> TrainingSet:
+        """The checked rows whose weight is not 0, with ``class_weight`` counted into it.
+
+        ``widen`` pads the columns too, which a rule of the caller's own might notice.
+        """
         X, y, weight = self._live_rows(X, y, sample_weight)
         inputs.check_size(*X.shape)
         if y.dtype.kind not in "biuU":
@@ -104,7 +108,8 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
         whole = Samples(np.arange(len(y))[None], codes[None], weight[None], len(classes))
         (weight,) = with_class_weight(whole, self.class_weight, classes).live_weight
         origin = precision.origin_of(X)
-        centred = padding.relative(X, origin, padding.training_rows(*X.shape))
+        shape = padding.training_shape(*X.shape) if widen else (padding.training_rows(*X.shape),)
+        centred = padding.relative(X, origin, *shape)
         return TrainingSet(centred, origin, classes, codes, weight)
 
     def _key(self) -> Any:
@@ -117,7 +122,7 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
     def _by_blocks(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
         """``function`` of the checked rows, a block at a time, since pairs can be many."""
         check_is_fitted(self, "classes_")
-        X = self._features(X, reset=False)
+        X = self._features(X, reset=False, ensure_all_finite=not self._scores_check_finite)
         step = max(_BLOCK_SCORES // math.comb(len(self.classes_), 2), 1)
         return np.concatenate([function(X[i : i + step]) for i in range(0, len(X), step)])
 
@@ -138,12 +143,12 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The label of each row."""
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(1))
 
 
 def _points(fits: Fit, origin: np.ndarray, i: int, count: int | None = None) -> np.ndarray:
     """The first ``count`` points of fit i in the caller's coordinates. The rest are of padding."""
-    return np.add(fits.points[i, :count], origin, dtype=float)
+    return np.add(fits.points[i, :count, : len(origin)], origin, dtype=float)
 
 
 def _retrained_points(
@@ -193,6 +198,8 @@ class MPAClassifier(MovingPoints):
     ['b']
     """
 
+    _scores_check_finite = True
+
     def __init__(
         self,
         *,
@@ -233,7 +240,8 @@ class MPAClassifier(MovingPoints):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows whose ``sample_weight`` is not 0. All the pairs are one batch."""
-        config, data = self._config(), self._training_set(X, y, sample_weight)
+        config = self._config()
+        data = self._training_set(X, y, sample_weight, widen=isinstance(self.rule, str))
         couples, d = pairs.class_pairs(len(data.classes)), len(data.origin)
         counts = np.minimum(np.bincount(data.codes)[couples].sum(1), d)
         on_demand = len(couples) > 1 and counts.sum() * d > MOST_COORDINATES
@@ -245,8 +253,8 @@ class MPAClassifier(MovingPoints):
                     "rule must train a Hyperplane; CurvedMPAClassifier takes any other"
                 )
             gain = np.asarray(plane.gain, float) * (1 if len(couples) == 1 else -1)
-            coef[pair] = plane.normal * gain[:, None]
-            origin = np.add(plane.origin, data.origin, dtype=float)
+            coef[pair] = plane.normal[:, :d] * gain[:, None]
+            origin = np.add(plane.origin[:, :d], data.origin, dtype=float)
             intercept[pair] = plane.shift * gain - np.vecdot(coef[pair], origin)
             for i, number in enumerate(() if on_demand else pair):
                 points[number] = _points(fits, data.origin, i, counts[number])
@@ -261,7 +269,11 @@ class MPAClassifier(MovingPoints):
         return self
 
     def _pair_scores(self, X: np.ndarray) -> np.ndarray:
-        scores = (X @ self.coef_.T + self.intercept_).T
+        with np.errstate(invalid="ignore"):
+            scores = self.coef_ @ X.T
+        if not np.isfinite(scores[0]).all():
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+        scores += self.intercept_[:, None]
         return -scores if len(getattr(self, "pairs_", ())) > 1 else scores
 
 
@@ -312,7 +324,7 @@ class CurvedMPAClassifier(MovingPoints):
         """Train on the rows whose ``sample_weight`` is not 0. All the pairs are one batch."""
         names = "boundary", "n_points", "learning_rate", "max_epochs", "margin", "patience"
         config = Config(**self._settings(*names, "schedule", "shrinkage"))
-        data = self._training_set(X, y, sample_weight)
+        data = self._training_set(X, y, sample_weight, widen=self.boundary == "oriented")
         couples = pairs.class_pairs(len(data.classes))
         store = FitStore((len(couples),))
         for pair, fits in fit_pairs(self._key(), data, config):
@@ -323,7 +335,8 @@ class CurvedMPAClassifier(MovingPoints):
             couples.copy(),
             int(fits.n_epochs.max()),
         )
-        points = PointsOnDemand(functools.partial(_points, fits, data.origin), fits.points.shape)
+        shape = *fits.points.shape[:2], len(data.origin)
+        points = PointsOnDemand(functools.partial(_points, fits, data.origin), shape)
         many = len(couples) > 1 and fits.points.size > MOST_COORDINATES
         self.points_ = points if many else np.stack(points)
         return self

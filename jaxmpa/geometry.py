@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxmpa._backend.arrays import TINY, as_floats, dot, least, matmul, put, root, take, unit
 from jaxmpa._backend.calls import jit
 
-_FAR = 1e9
+_FAR = 1e18  # past any raw feature, and float32 can still square it
 
 
 class Plane(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from jaxmpa._fit import inputs
 
 _MANY_COLUMNS = 1024  # beyond these, a row of padding is dear
+_MANY_ROWS = 900  # beyond these, a column of padding is dear
 _LEAST_SAVING = 20_000  # rows or columns of padding, over all fits, that are worth a compilation
 
 
@@ -20,6 +21,25 @@ def bucket(n: int, d: int = 1) -> int:
     """
     step = 2 ** min(max(n.bit_length() - 3, 6 if d <= _MANY_COLUMNS else 2), 13)
     return math.ceil((n - 11) / step) * step + 11
+
+
+def column_bucket(n: int, d: int) -> int:
+    """A padded number of columns, the same for similar ``d``. A column of zeros changes no fit.
+
+    Work grows with the square of the width, so the steps are finer for larger tables.
+    """
+    if d <= 2:  # these have faster geometry of their own
+        return d
+    halvings = 3 if d > 128 else 2 if d > 32 else 1 if n > _MANY_ROWS else 0
+    step = max(2 ** (d - 1).bit_length() >> (1 + halvings), 4)
+    return math.ceil(d / step) * step
+
+
+def training_shape(n: int, d: int) -> tuple[int, int]:
+    """Both buckets of a training table. A wide one stays wide, and a tall one tall."""
+    columns = column_bucket(n, d)
+    rows, columns = _keeping_proportion(n, d, max(bucket(n, d), columns * (n >= d)), columns)
+    return int(rows), int(columns)
 
 
 def training_rows(n: int, d: int) -> int:
@@ -104,10 +124,11 @@ def join_padded(arrays: Sequence[np.ndarray], fill: float) -> np.ndarray:
     return joined
 
 
-def relative(X: np.ndarray, origin: np.ndarray, n_rows: int) -> np.ndarray:
-    """``X − origin``, taken at X's own precision, padded with zeros to ``n_rows``."""
-    padded = inputs.aligned((n_rows, X.shape[1]), inputs.float_type(X))
-    padded[len(X) :] = 0
+def relative(X: np.ndarray, origin: np.ndarray, n_rows: int, n_columns: int = 0) -> np.ndarray:
+    """``X − origin``, taken at X's own precision, padded with zeros to at least that shape."""
+    n, d = X.shape
+    padded = inputs.aligned((n_rows, max(n_columns, d)), inputs.float_type(X))
+    padded[n if n_columns <= d else 0 :] = 0  # clearing all is faster than the ends of rows
     with np.errstate(all="ignore"):  # what is not finite is refused later
-        np.subtract(X, origin, out=padded[: len(X)], casting="same_kind")
+        np.subtract(X, origin, out=padded[:n, :d], casting="same_kind")
     return padded

@@ -78,8 +78,12 @@ def _by_class(rows: Rows, means: Array) -> Array:
 
 
 def centred(origin: Array, rows: Rows) -> tuple[Frame, Rows]:
-    """Move rows that are given from ``origin`` to midway between the class means."""
-    frame = identity(rows)
+    """Move rows that are given from ``origin`` to midway between the class means.
+
+    A constant column is left out, as in the other frames, so columns of padding change nothing.
+    """
+    varying = (rows.x != 0).any(1)
+    frame = identity(rows)._replace(varying=varying, active=varying)
     centre = frame.means.mean(0)
     frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
     return frame, rows._replace(x=rows.x - centre[:, None])
@@ -97,7 +101,7 @@ def scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows]:
     within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1)
     within /= rows.n_live.astype(x.dtype)
     overall = within + jnp.square(means[1] - means[0]) / 4
-    deviation = jnp.where(varying, jnp.sqrt(jnp.maximum(within, _DEVIATION_FLOOR**2 * overall)), 1)
+    deviation = jnp.sqrt(jnp.where(varying, jnp.maximum(within, _DEVIATION_FLOOR**2 * overall), 1))
     centre = means.mean(0)
     means = (means - centre[None]) / deviation[None]
     frame = Frame(

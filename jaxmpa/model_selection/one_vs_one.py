@@ -33,7 +33,7 @@ class TrainingSet(NamedTuple):
     """A checked table.
 
     Attributes:
-        X: its rows minus ``origin``, and then rows of zeros up to one of a few lengths.
+        X: its rows minus ``origin``, padded with zeros to one of a few shapes.
         classes: the distinct labels.
         codes: the rank of each row's label.
         weight: each row's weight, which is positive.
@@ -72,16 +72,18 @@ def _pieces(
     """Train a round for each problem of ``batch`` and each fold. A fit that fails raises."""
     labelled = data.codes[None], data.weight[None], len(data.classes)
     train, test = (Samples.of(rows[None], *labelled) for rows in folds)
-    size, d = math.prod(batch.shape), data.X.shape[1]
+    size, d, width = math.prod(batch.shape), len(data.origin), data.X.shape[1]
     problem, sample = np.divmod(np.arange(size * len(folds.train)), len(folds.train))
-    tables = (Tables(data.X[None], np.zeros(1, bool)),)  # centring has kept the precision
+    precise = np.zeros(1, bool)  # thanks to centring
+    tables = (Tables(data.X[None], precise, np.array([d], np.int32)),)
     rounds = Rounds(problem, sample, 0 * sample, 0 * sample[:, None], train, test, tables)
 
     def rungs(samples: Samples) -> list[int]:
         sizes = samples.pair_sizes[train.trainable]
         return [padding.bucket(n, d) for n in padding.ladder(sizes, size * sizes.size)]
 
-    shapes = padding.Shapes(rungs(train), [d], rungs(test) if wanted.scores else [], exact=False)
+    lengths = [max(n, width * (n >= d)) for n in rungs(train)]  # a tall pair keeps every column
+    shapes = padding.Shapes(lengths, [width], rungs(test) if wanted.scores else [], exact=False)
     for piece in PairTrainer(batch, shapes, wanted, lambda _: None).train(rounds, only):
         raise_on_failure(piece.status.max())
         yield piece
@@ -158,7 +160,7 @@ def boundary_scores(fits: Fit, X: np.ndarray, origin: np.ndarray) -> np.ndarray:
     with preferring_cpu():
         for start in range(0, len(X), n_rows):
             block = X[start : start + n_rows]
-            padded = padding.relative(block, origin, n_rows)
+            padded = padding.relative(block, origin, n_rows, fits.boundary.n_features)
             for first in np.minimum(range(0, count, n_fits), count - n_fits):  # the last overlaps
                 some = flat[first : first + n_fits]
                 found = np.asarray(prediction.decision_function(some, padded))[:, : len(block)]
