@@ -159,27 +159,6 @@ def altered(config: Config, **changes: Any) -> Config:
     return changed
 
 
-def split_schedule(config: Config) -> tuple[Config, np.ndarray | None]:
-    """``config`` without its schedule, and the schedule's value in each epoch (None if constant).
-
-    Each optax schedule is a new closure, so as a static field it would recompile every time.
-    """
-    if config.schedule == "constant" or config.max_epochs == 0:
-        values = None
-    elif isinstance(config.schedule, str):
-        values = 1 - np.arange(config.max_epochs) / config.max_epochs
-    else:
-        values = _evaluate(config.schedule, config.max_epochs)
-    return altered(config, schedule="constant"), values
-
-
-@functools.lru_cache(maxsize=32)
-def _evaluate(schedule: Callable[[Any], Any], n_epochs: int) -> np.ndarray:
-    """A step at a time, as optax does: some of its schedules misread an array of steps."""
-    with jax.core.eval_context(), jax.numpy_dtype_promotion("standard"):
-        return np.array([float(schedule(step)) for step in np.arange(n_epochs, dtype=np.int32)])
-
-
 def is_valid(config: Config) -> Array:
     """Whether every numeric setting lies in its range."""
     valid = config.spread > 0

@@ -90,9 +90,14 @@ class Simplex(NamedTuple):
     normal: Array
     offset: Array
 
+    @property
+    def plane(self) -> Plane:
+        """The plane through the points."""
+        return Plane(self.normal, self.offset)
+
     def displacement(self, x: Array) -> Array:
         """Equation 2."""
-        return displacement(Plane(self.normal, self.offset), x)
+        return displacement(self.plane, x)
 
     def altitude(self, k: Array) -> Altitude:
         """Point k over the face of the others."""
@@ -142,6 +147,11 @@ class Line(NamedTuple):
     def normal(self) -> Array:
         """The unit normal."""
         return self.side * unit(self.across)
+
+    @property
+    def plane(self) -> Plane:
+        """The line through the points."""
+        return Plane(self.normal, -dot(self.normal, self.points[0]))
 
     def displacement(self, x: Array) -> Array:
         """Equation 3."""

@@ -10,7 +10,7 @@ from common import KEY, Batched, Functional, assert_same, blobs, keys
 import jaxmpa
 from jaxmpa import Config, MPAClassifier
 from jaxmpa._fit.inputs import aligned
-from jaxmpa.config import split_schedule
+from jaxmpa._fit.schedule import split_schedule
 
 X, Y = blobs(400, 4, gap=3.0)
 INTERFACES = pytest.mark.parametrize("make", [Functional, Batched, MPAClassifier])
@@ -133,7 +133,8 @@ def test_the_caller_may_overwrite_its_array_at_once(call):
 def test_a_schedule_is_asked_for_one_step_at_a_time(schedule, epochs):
     with jax.numpy_dtype_promotion("standard"):
         expected = np.array([schedule(step) for step in range(epochs)])
-    assert_same(split_schedule(Config(schedule=schedule, max_epochs=epochs))[1], expected, 1e-6)
+    found = split_schedule(Config(schedule=schedule, max_epochs=epochs))[1]
+    assert_same(found.factors[:epochs], expected, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float8_e4m3fn, np.float16])

@@ -126,7 +126,7 @@ def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool =
         return jax.vmap(lambda one: function(one, *shared))(batch)
     if not in_kernel():
         return lax.map(lambda one: function(one, *shared), batch)
-    function = jax.jit(function)  # traced once
+    function = jax.jit(partial(function))  # traced once, and not kept
 
     def fill(results: Any, batch: Any, shared: Any) -> Any:
         def step(i: Array, results: Any) -> Any:
@@ -137,6 +137,12 @@ def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool =
     first = function(entry(batch, np.uint32(0)), *shared)  # only its types are used
     empty = jax.tree.map(lambda a: jnp.zeros_like(a, shape=(size, *a.shape)), first)
     return one_kernel(fill)(empty, batch, shared)
+
+
+def map_batch(function: Callable[..., Any], batch: Any, *shared: Any, small: bool) -> Any:
+    """:func:`each`. Small problems go one by one through a kernel, and stay in the cache."""
+    in_turn, at_once = partial(each, function), partial(each, function, at_once=True)
+    return (one_kernel(in_turn, at_once) if small else at_once)(batch, *shared)
 
 
 def _goes_to_library(eqn: JaxprEqn) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 import jax
 from jax import lax
 
-from jaxmpa._engines import lanes, seek
+from jaxmpa._engines import lanes, seek, shortlists
 from jaxmpa._engines.epoch import Progress, Task
 
 Engine = Literal["auto", "seek", "lanes", "fused", "fused-interpreted"]
@@ -40,14 +40,19 @@ def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     if engine == "auto" and platform == "cpu":
         many_small = len(now.running) >= lanes.FEWEST_LANES and lanes.is_small(tasks, now)
         engine = "lanes" if many_small else "seek"
+    n_rows, listed = tasks.rows.x.shape[1], platform == "cpu" and shortlists.applies(tasks, now)
     if engine == "seek":
-        return seek.train(tasks, now)
+        return (
+            shortlists.train(seek.train, tasks, now, n_rows) if listed else seek.train(tasks, now)
+        )
     if engine.startswith("fused"):
         return _fused().train(tasks, now, interpret=engine != "fused")
 
     def portable(tasks: Task, now: Progress) -> Progress:
         return lanes.train(tasks, now, platform)
 
+    if listed and len(now.running) >= lanes.FEWEST_LISTED:
+        now = shortlists.train(portable, tasks, now, -(-n_rows // 2))
     in_shard_map = jax.typeof(now.running).manual_axis_type.varying
     if engine == "auto" and not in_shard_map and has_kernel(tasks, now):
         # Under a jit, the platform was a guess.

@@ -1,6 +1,7 @@
 """The one training loop. An engine subclasses :class:`Driver` to change how it is carried out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -23,7 +24,8 @@ class Task(NamedTuple):
     """All that stays fixed while a problem trains.
 
     The first three are tables, read an entry at a time: by row, by slot and by epoch. ``n_rows``
-    counts the live rows, and ``n_axes`` the axes along which they vary.
+    counts the live rows, and ``n_axes`` the axes along which they vary. If the rows are a
+    shortlist, the table ``places`` holds the numbers by which they find their slots.
     """
 
     rows: Row
@@ -33,6 +35,7 @@ class Task(NamedTuple):
     n_rows: Array
     n_axes: Array
     max_epochs: Array
+    places: Array | None = None
 
 
 class Tally(NamedTuple):
@@ -140,8 +143,11 @@ def begin(model: Any, task: Task, wanted: Array) -> Progress:
 
 def _open(now: Progress, factor: Array | None, task: Task, config: Config) -> tuple[Any, ...]:
     """The model and the rate for an epoch, and its empty count and tally."""
-    epoch = Epoch(task.n_rows.astype(now.shortfall.dtype), now.shortfall, task.n_axes)
+    dtype = now.shortfall.dtype
+    epoch = Epoch(task.n_rows.astype(dtype), now.shortfall, task.n_axes)
     model, rate = config.algorithm.begin_epoch(now.model, epoch, config)
+    if config.schedule == "linear":
+        factor = 1 - now.n_epochs.astype(dtype) / jnp.maximum(task.max_epochs.astype(dtype), 1)
     rate, zero = rate if factor is None else rate * factor, jnp.zeros_like(now.shortfall)
     return model, rate, jnp.zeros_like(now.n_updates), Tally(zero, zero)
 
@@ -173,7 +179,7 @@ class Driver:
 
     def __init__(self, task: Task, n_rows: Array | int) -> None:
         self.task, self.n_rows = task, n_rows
-        self.held = self.hold(task._replace(rows=None, pool=None, schedule=None))
+        self.held = self.hold(task._replace(rows=None, pool=None, schedule=None, places=None))
 
     def hold(self, tree: T) -> T:
         """Values in the form that :meth:`call` takes."""
@@ -189,8 +195,14 @@ class Driver:
 
     def fetch(self, i: Array, epoch: Array) -> tuple[Row, Array | None]:
         """Row i, and the pool slot that goes with it in this epoch."""
-        slot = self.task.config.algorithm.slot(i, epoch)
-        return self.read(self.task.rows, i), self.read(self.task.pool, slot)
+        row, slot = self.read(self.task.rows, i), self.task.config.algorithm.slot
+        if self.task.places is None:
+            return row, self.read(self.task.pool, slot(i, epoch))
+        return row, self.look_up(self.task.pool, partial(slot, epoch=epoch), i)
+
+    def look_up(self, table: Any, index_of: Callable[[Array], Array], i: Array) -> Array:
+        """The entry of a table for the place of row i, which each problem has for itself."""
+        return self.read(table, index_of(xla.entry(self.task.places, i)))
 
     def each_row(self, step: Callable[[Array, T], T], carry: T) -> T:
         """``carry = step(i, carry)`` for each row in turn."""

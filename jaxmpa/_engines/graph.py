@@ -26,6 +26,8 @@ class _Graph:
         self.nodes: dict[Node, int] = {}
 
     def node(self, operation: Any, *operands: Any) -> int:
+        if operation == "select_n" and len(set(operands[1:])) == 1:
+            return int(operands[1])
         return self.nodes.setdefault((operation, *map(int, operands)), len(self.nodes))
 
     def map(self, operation: Any, *arrays: Any) -> np.ndarray:

@@ -22,7 +22,11 @@ CPU_LANES = 80
 FEWEST_LANES = 32
 """Fewer problems than this finish sooner one after another."""
 
+FEWEST_LISTED = 4 * CPU_LANES
+"""Shortlists save whole blocks only in a batch of this many: a block waits for its longest list."""
+
 _MAX_OPERATIONS = 500
+_TIERS = 8  # of length
 _VECTOR = 16  # the numbers in a SIMD vector
 _GPU_BLOCKS = 4  # finished problems are dropped a block at a time
 _GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
@@ -35,6 +39,11 @@ class Lanes(Driver):
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """``vmap`` over the last axis."""
         return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
+
+    def look_up(self, table: Any, index_of: Callable[[Array], Array], i: Array) -> Any:
+        """Each lane gathers its own entry."""
+        slots = xla.stored(jax.vmap(index_of)(xla.entry(self.task.places, i)))
+        return self.hold(xla.stage(jax.vmap(take, (-1, 0), -1))(table, slots))
 
 
 class ScalarLanes(Lanes):
@@ -103,6 +112,16 @@ def _train_block(small: bool, task: Task, now: Progress, first: Array, stop: Arr
     return scalars.join(ScalarLanes(task, n_rows).train(scalars.split(now), first, stop))
 
 
+def _by_length(tasks: Task, wanted: Array) -> Array:
+    """The wanted problems, with those of about as many rows together, to share a block."""
+    if tasks.places is None and tasks.rows.weight is None:
+        return ranked(wanted)
+    share = tasks.n_rows.astype(jnp.float32) / (tasks.rows.x.shape[1] + 1)
+    tiers = (_TIERS * jnp.sqrt(share)).astype(jnp.int32)
+    grid = (tiers[None] == jnp.arange(_TIERS, dtype=jnp.int32)[:, None]) & wanted[None]
+    return ranked(grid.ravel())[: len(wanted)] % len(wanted)
+
+
 def _train(
     train_block: Callable[..., Progress], width: int, tasks: Task, now: Progress
 ) -> Progress:
@@ -110,8 +129,10 @@ def _train(
 
     def group(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         now, first = carry
-        running, count = ranked(now.running > 0), now.running.sum(dtype=jnp.int32)
-        stop = jnp.where(count <= width, last, 2 * first + _FIRST_GROUP)
+        running, count = _by_length(tasks, now.running > 0), now.running.sum(dtype=jnp.int32)
+        stop = jnp.where(
+            (count <= width) | (tasks.places is not None), last, 2 * first + _FIRST_GROUP
+        )
 
         def block(b: Array, now: Progress) -> Progress:
             # Spare lanes repeat the last problem, and write back the same result.

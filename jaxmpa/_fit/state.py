@@ -9,6 +9,7 @@ from jax import Array
 from jaxmpa._backend import sharding, xla
 from jaxmpa._engines.epoch import Progress, Task, begin
 from jaxmpa._fit.problem import Problem
+from jaxmpa._fit.schedule import Schedule
 from jaxmpa._prepare.rows import arrange
 from jaxmpa.boundaries import Boundary
 from jaxmpa.config import Config, altered, is_valid
@@ -45,28 +46,15 @@ class State(NamedTuple):
         return f"State({self.task.config.algorithm!r}, {summary(self.status, **counts)})"
 
 
-def _epochs(
-    config: Config, schedule: Array | None, n_rows: Array, most_rows: int
-) -> tuple[Array, Array | None]:
-    """The epochs that ``max_visits`` affords, and the schedule in strides as much longer."""
-    max_epochs = jnp.full_like(n_rows, config.max_epochs)
-    if config.max_visits is None or most_rows * config.max_epochs <= config.max_visits:
-        return max_epochs, schedule
-    affordable = -(-min(config.max_visits, 2**31 - 1) // jnp.maximum(n_rows, 1))
-    max_epochs = jnp.minimum(max_epochs, jnp.maximum(affordable, 2))
-    steps = jnp.arange(config.max_epochs, dtype=jnp.int32) * config.max_epochs // max_epochs
-    return max_epochs, None if schedule is None else schedule.at[steps].get(mode="clip")
-
-
-def prepare(problem: Problem, schedule: Array | None) -> State:
+def prepare(problem: Problem, schedule: Schedule) -> State:
     """Check one narrowed problem, put its rows in order and in their frame, and make the start."""
     seed, X, y, weight, initial, config, imprecise = sharding.varying_alike(problem)
     config, schedule = jax.tree.map(lambda number: number.astype(X.dtype), (config, schedule))
     rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
     valid, n_rows, rule = is_valid(config), rows.n_live, config.algorithm
-    max_epochs, schedule = _epochs(config, schedule, n_rows, len(X))
-    if schedule is not None:
-        valid &= (jnp.isfinite(schedule) & (schedule >= 0)).all()
+    max_epochs, factors = schedule.within(config.max_visits, n_rows)
+    if factors is not None:
+        valid &= (jnp.isfinite(factors) & (factors >= 0)).all()
     status = jnp.where(valid, status, jnp.int8(Status.BAD_SETTING))
     status = jnp.where((status == 0) & imprecise, jnp.int8(Status.PRECISION_LOST), status)
 
@@ -74,7 +62,7 @@ def prepare(problem: Problem, schedule: Array | None) -> State:
     if start.bisector is not None:
         config = altered(config, margin=config.margin * start.bisector.margin_unit)
     n_axes = start.frame.active.sum(dtype=X.dtype)
-    task = Task(rows.stacked, None, schedule, config, n_rows, n_axes, max_epochs)
+    task = Task(rows.stacked, None, factors, config, n_rows, n_axes, max_epochs)
     progress = begin(model, task, wanted=status == 0)
     pool = xla.if_needed(progress.running > 0, lambda: rule.draw_pool(seed, rows, model, config))
     return State(task._replace(pool=pool), progress, start, order, classes, status)

@@ -12,14 +12,15 @@ from jaxmpa._engines.epoch import Progress, Task
 from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_one
 from jaxmpa._fit.state import State, prepare
-from jaxmpa.config import Config, split_schedule
+from jaxmpa._fit.schedule import Schedule, open_ended, split_schedule
+from jaxmpa.config import Config
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
 
 DEFAULT = Config()
 
 
-def _one(problem: Problem) -> tuple[Problem, np.ndarray | None]:
+def _one(problem: Problem) -> tuple[Problem, Schedule]:
     """One checked problem, ready for a program, and its schedule."""
     problem.check(problem.X.shape[-2])
     sharding.refuse_explicit_axes(problem)
@@ -29,6 +30,8 @@ def _one(problem: Problem) -> tuple[Problem, np.ndarray | None]:
             f"of shape {problem.X.shape} and the leading axes {extra}; use fit_batch for many"
         )
     config, schedule = split_schedule(problem.config)
+    if not calls.is_traced(problem):  # a derivative needs a loop of known length
+        config = open_ended(config)
     return problem._replace(config=config).narrowed(), schedule
 
 

@@ -120,6 +120,28 @@ class Rule(Generic[Model]):
         """With ``keep="best"``, the margin after an epoch; ``config.margin`` is the first one."""
         return margin
 
+    @property
+    def has_bound(self) -> bool:
+        """Whether two models' scores of a row differ by at most their drift times its leverage.
+
+        Far rows can then be skipped. A bound is not inherited past a new way to judge a row.
+        """
+        names = {"squared_drift", "score", "is_mistake"}
+        latest = next(base for base in type(self).__mro__ if vars(base).keys() & names)
+        return latest is not Rule and "squared_drift" in vars(latest)
+
+    def landmark(self, model: Model) -> Any:
+        """What :meth:`squared_drift` needs to know of a model."""
+        raise NotImplementedError
+
+    def squared_drift(self, landmark: Any, other: Any) -> Array:
+        """The square of the drift between two models. See :attr:`has_bound`."""
+        raise NotImplementedError
+
+    def leverage(self, x: Array) -> Array:
+        """The most that the score of a row can change for each unit of drift."""
+        raise NotImplementedError
+
     def initial_shape(self, n_rows: int, n_features: int) -> tuple[int, ...]:
         """The smallest shape of the caller's own start."""
         raise ValueError("only hyperplanes take initial_points")

@@ -102,6 +102,19 @@ class PaperRule(PlaneRule[Points]):
         k, length = self.choose_point(model.points, mistake.x), mistake.rate * mistake.shortfall
         return _move(model, k, mistake.target, length, config.alpha, config.step_cap)
 
+    def landmark(self, model: Points) -> Plane:
+        """The plane of the points."""
+        return model.plane
+
+    def squared_drift(self, landmark: Plane, other: Plane) -> Array:
+        """The squared distance between the planes' coefficients."""
+        turn, shift = landmark.normal - other.normal, landmark.offset - other.offset
+        return dot(turn, turn) + shift * shift
+
+    def leverage(self, x: Array) -> Array:
+        """The length of (x, 1), by the Cauchy–Schwarz inequality."""
+        return jnp.sqrt(dot(x, x) + 1)
+
     def finish(self, model: Points, start: Start, config: Settings) -> Hyperplane:
         """The points and their plane."""
         return hyperplane_of(start, model.refreshed())

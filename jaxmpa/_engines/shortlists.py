@@ -1,0 +1,130 @@
+"""Skip the rows that a slowly moving model cannot get wrong. The fit is exactly the same.
+
+A rule's bound says that no score changes by more than drift × leverage. So while the model drifts
+less than some reach, only the rows with less slack than that can be mistakes, and only those are
+visited. If it drifts farther, its work is thrown away, and it starts again with a longer list.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmpa._backend import xla
+from jaxmpa._backend.arrays import select
+from jaxmpa._backend.draws import ranked
+from jaxmpa._engines.epoch import Progress, Task, margin_of
+from jaxmpa.config import altered
+from jaxmpa.rules import Epoch, Mistake, Rule, Settings
+
+Train = Callable[[Task, Progress], Progress]
+
+_NET_DRIFT = 0.5  # of the distance travelled, since the two classes pull against each other
+_FIRST_REACH = 0.25  # at most: a model that moves faster soon settles
+_WIDENING = 3
+_ROUNDING = 1e-5  # of drift
+
+
+class _Watch(NamedTuple):
+    """A model, where it began, and what is left of its squared reach at its farthest so far."""
+
+    model: Any
+    landmark: Any
+    reach: Array
+    room: Array
+    n_rows: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Watched(Rule[_Watch]):
+    """``rule``, as it is seen by an engine that visits a shortlist."""
+
+    rule: Rule[Any]
+    n_slots: int
+
+    def _moved(self, watch: _Watch, model: Any) -> _Watch:
+        drift = self.rule.squared_drift(self.rule.landmark(model), watch.landmark)
+        return watch._replace(model=model, room=jnp.minimum(watch.room, watch.reach - drift))
+
+    def score(self, model: _Watch, x: Array) -> Array:
+        return self.rule.score(model.model, x)
+
+    def update(self, model: _Watch, mistake: Mistake, config: Settings) -> _Watch:
+        return self._moved(model, self.rule.update(model.model, mistake, config))
+
+    def begin_epoch(self, model: _Watch, epoch: Epoch, config: Settings) -> tuple[_Watch, Array]:
+        """Past its reach the model becomes NaN, which makes no mistakes, and so it stops."""
+        begun, rate = self.rule.begin_epoch(
+            model.model, epoch._replace(n_rows=model.n_rows), config
+        )
+        watch = self._moved(model, begun)
+        stopped = jax.tree.map(lambda leaf: jnp.where(watch.room > 0, leaf, jnp.nan), begun)
+        return watch._replace(model=stopped), rate
+
+    def slot(self, row: Array, epoch: Array) -> Array:
+        """A place is twice the row's own number, plus the column of the pool that it draws from."""
+        slot = jnp.clip(self.rule.slot(row >> 1, epoch), 0, self.n_slots - 1)
+        return 2 * slot.astype(row.dtype) + (row & 1)
+
+
+def applies(tasks: Task, now: Progress) -> bool:
+    """Whether the rule has a bound, and the settings are those of long, slow training."""
+    config, paired = tasks.config, tasks.pool is not None and tasks.pool.ndim == 4
+    floats = all(leaf.dtype == tasks.rows.x.dtype for leaf in jax.tree.leaves(now.model))
+    return config.algorithm.has_bound and config.keep == "last" and paired and floats
+
+
+def _shortlisted(capacity: int, problem: tuple[Task, Progress, Array]) -> tuple[Task, Progress]:
+    """One problem with only the rows within reach. It is not running if they are too many."""
+    task, now, reach = problem
+    rule, rows, n = task.config.algorithm, task.rows, len(task.rows.x)
+    lam = jax.vmap(margin_of, (None, 0, None))(now.model, rows, task.config)
+    slack = (lam - task.config.margin) / jax.vmap(rule.leverage)(rows.x) - _ROUNDING
+    slack = xla.stored(jnp.where(rows.sign == 0, jnp.inf, slack))
+    listed = ~(slack > reach) & (rows.sign != 0)
+    count, reach = listed.sum(dtype=jnp.int32), jnp.where(listed, jnp.inf, slack).min()
+
+    # A list is padded with the row that is safest, since lanes run as far as their longest.
+    order = jnp.arange(capacity, dtype=jnp.int32)
+    order = xla.stored(
+        jnp.where(order < count, ranked(listed)[:capacity], lax.argmax(slack, 0, "int32"))
+    )
+    rows = jax.tree.map(lambda table: table[order], rows)
+    places = (2 * order + (rows.sign < 0).astype(jnp.int32)).astype(jnp.uint32)
+    n_rows = task.n_rows.astype(reach.dtype)
+    watch = _Watch(now.model, rule.landmark(now.model), reach**2, reach**2, n_rows)
+    running = now.running if capacity == n else jnp.where(count <= capacity, now.running, 0)
+    task = task._replace(rows=rows, places=places, n_rows=count)
+    return task, now._replace(model=watch, running=running)
+
+
+def train(run: Train, tasks: Task, now: Progress, capacity: int) -> Progress:
+    """``run(tasks, now)`` on lists of at most ``capacity`` rows; who needs more is left running."""
+    assert tasks.pool is not None
+    config, (size, n_slots, _, d) = tasks.config, tasks.pool.shape
+    watched = altered(config, rule=_Watched(config.algorithm, n_slots), boundary="hyperplane")
+    pool, shortlisted = (
+        tasks.pool.reshape(size, -1, d),
+        xla.traced_once(partial(_shortlisted, capacity)),
+    )
+    small = tasks.rows.x[0].size <= 1 << 16
+
+    def attempt(carry: tuple[Progress, Array, Array]) -> tuple[Progress, Array, Array]:
+        now, reach, hopeful = carry
+        problems = tasks._replace(pool=None), now._replace(running=hopeful), reach
+        lists, before = xla.map_batch(shortlisted, problems, small=small)
+        after = run(lists._replace(config=watched, pool=pool), before)
+        tried, held = before.running > 0, after.model.room > 0
+        # With every row listed nothing can be missed, even by a model that is no longer finite.
+        done = tried & (held | jnp.isinf(before.model.reach))
+        now = jax.vmap(select)(done, after._replace(model=after.model.model), now)
+        wider = _WIDENING * jnp.sqrt(before.model.reach)
+        return now, wider, jnp.where(done, 0, before.running)
+
+    travel = config.learning_rate * now.shortfall * tasks.max_epochs.astype(now.shortfall.dtype)
+    first = now, jnp.fmin(_NET_DRIFT * travel, _FIRST_REACH), now.running
+    return lax.while_loop(lambda carry: (carry[2] > 0).any(), attempt, first)[0]

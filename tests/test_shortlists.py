@@ -1,0 +1,62 @@
+"""Skipping the rows that are out of reach changes no fit."""
+
+import jax
+import numpy as np
+import pytest
+from common import KEY, assert_same, blobs, keys
+
+import jaxmpa
+from jaxmpa import Config
+from jaxmpa._engines import lanes, shortlists
+from jaxmpa.rules import PaperRule, SharedRule
+
+
+class EveryRow(PaperRule):
+    """A rule that has a score of its own inherits no bound."""
+
+    def score(self, model, x):
+        return super().score(model, x)
+
+
+def test_only_a_rule_that_states_a_bound_has_one():
+    class Other(PaperRule):
+        def choose_point(self, points, x):
+            return super().choose_point(points, -x)
+
+    class Both(Other, EveryRow):
+        pass
+
+    rules = PaperRule, Other, EveryRow, Both, SharedRule
+    assert [rule().has_bound for rule in rules] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(("engine", "d"), [("lanes", 2), ("seek", 2), ("seek", 5)])
+def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, engine, d):
+    """At rates from those where no bound breaks to those where nearly every one does."""
+    size = lanes.FEWEST_LISTED
+    X, y = blobs(40, d, gap=rng.uniform(0.5, 5, (size, 1, 1)), batch=(size,))
+    settings = {"learning_rate": np.geomspace(1e-4, 1, size), "margin": rng.choice([0, 0.3], size)}
+    config = Config.paper(**settings, max_epochs=6, schedule="linear", step_budget=5.0)
+    given = {"sample_weight": rng.choice([0, 1, 2], y.shape), "engine": engine, "chunk_size": size}
+    expected = jaxmpa.fit_batch(keys(size), X, y, config.replace(rule=EveryRow()), **given)
+
+    attempts, train = [], shortlists.train
+
+    def counting(run, *arguments):
+        def counted(tasks, now):
+            jax.debug.callback(lambda *seen: attempts.append(seen), now.running, tasks.n_rows)
+            return run(tasks, now)
+
+        return train(counted, *arguments)
+
+    monkeypatch.setattr(shortlists, "train", counting)
+    fits = jaxmpa.fit_batch(keys(size), X, y, config, **given)
+    assert_same(fits, expected, 1e-7)
+    (running, lengths), (again, _), *_ = attempts
+    assert np.median(np.asarray(lengths)[np.asarray(running) > 0]) < 10
+    assert 0 < again.sum() < running.sum()
+
+
+def test_a_fit_that_breaks_down_still_ends():
+    with pytest.raises(ValueError, match="not finite"):
+        jaxmpa.fit(KEY, *blobs(gap=3.0), Config.paper(learning_rate=1e30))
