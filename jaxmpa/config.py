@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin

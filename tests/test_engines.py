@@ -81,7 +81,12 @@ def test_numeric_settings_and_schedules_do_not_recompile(traces):
     for value in (0.1, 1, np.float32(0.3)):
         schedule = optax.cosine_decay_schedule(float(value), 10)
         config = Config(
-            learning_rate=value, alpha=value, spread=value, patience=3, schedule=schedule, max_epochs=int(90 * value)
+            learning_rate=value,
+            alpha=value,
+            spread=value,
+            patience=3,
+            schedule=schedule,
+            max_epochs=int(90 * value),
         )
         jaxmpa.fit(KEY, X, y, config)
         jaxmpa.fit_batch(keys(1), X, y, config)

@@ -284,7 +284,7 @@ def test_auto_takes_a_kernel_that_passes_its_check_and_checks_once(pretend, rule
 
 
 def slightly_wrong(tasks, now):
-    return seek.train(tasks._replace(schedule=1.1 * tasks.schedule), now)
+    return seek.train(tasks._replace(rows=tasks.rows._replace(x=1.1 * tasks.rows.x)), now)
 
 
 @pytest.mark.parametrize(

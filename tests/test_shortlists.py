@@ -58,5 +58,9 @@ def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, engine, d):
 
 
 def test_a_fit_that_breaks_down_still_ends():
+    class Broken(PaperRule):
+        def update(self, model, mistake, config):
+            return super().update(model, mistake._replace(rate=mistake.rate * np.nan), config)
+
     with pytest.raises(ValueError, match="not finite"):
-        jaxmpa.fit(KEY, *blobs(gap=3.0), Config.paper(learning_rate=1e30))
+        jaxmpa.fit(KEY, *blobs(), Config.paper(rule=Broken()))

@@ -134,7 +134,7 @@ def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool =
 
         return lax.fori_loop(np.uint32(0), np.uint32(size), step, results)
 
-    first = function(entry(batch, np.uint32(0)), *shared)  # only its types are used
+    first = function(entry(batch, jnp.uint32(0)), *shared)  # only its types are used
     empty = jax.tree.map(lambda a: jnp.zeros_like(a, shape=(size, *a.shape)), first)
     return one_kernel(fill)(empty, batch, shared)
 

@@ -20,8 +20,9 @@ from jaxmpa._batch.progress import Advance, progress_bar
 from jaxmpa._fit import inputs
 from jaxmpa._fit.problem import Problem, history_size
 from jaxmpa._fit.program import solve_batch
+from jaxmpa._fit.schedule import Schedule, open_ended, split_schedule
 from jaxmpa._fit.training import DEFAULT
-from jaxmpa.config import NUMERIC, Config, altered, split_schedule
+from jaxmpa.config import NUMERIC, Config, altered
 from jaxmpa.result import Fit
 from jaxmpa.status import warn_on_failure
 
@@ -77,7 +78,7 @@ def broadcast_axes(axes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
 def fit_cost(config: Config, n: int, d: int, dtype: np.dtype[Any]) -> planning.Cost:
     """A rough account of one fit to n rows of d features."""
     m = min(n, d)
-    numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + config.max_epochs
+    numbers = n * (8 * d + 12) + 12 * m * d + 400 * m + 256
     numbers += 6 * history_size(config, n, d)
     steps = min(n * config.max_epochs, config.max_visits or math.inf)
     visit = 30 + (m * m if config.boundary == "hyperplane" else config.n_points * (60 + 4 * d))
@@ -93,7 +94,7 @@ class Batch(NamedTuple):
     """
 
     problem: Problem
-    schedule: np.ndarray | None
+    schedule: Schedule
     shape: tuple[int, ...]
     devices: list[Any]
     options: Options
@@ -122,7 +123,8 @@ class Batch(NamedTuple):
             for name, (array, rank) in self.problem.arrays().items()
         }
         settings = {name: parts.pop(name) for name in NUMERIC if name in parts}
-        return self.problem._replace(**parts, config=altered(self.problem.config, **settings))
+        config = altered(open_ended(self.problem.config), **settings)
+        return self.problem._replace(**parts, config=config)
 
     def _place(self, size: int, cost: planning.Cost) -> tuple[list[Any], int]:
         """The devices for ``size`` fits, and the streams on each."""

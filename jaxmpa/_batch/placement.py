@@ -14,6 +14,7 @@ import numpy as np
 from jaxmpa import _engines as engines
 from jaxmpa._batch.planning import Cost, cpu_seconds
 from jaxmpa._fit.problem import Problem
+from jaxmpa._fit.schedule import Schedule
 from jaxmpa._fit.state import prepare
 
 _CALL_SECONDS = 2.5e-3  # to prepare and launch a chunk, however small
@@ -72,5 +73,6 @@ def _has_kernel(settings: Any, words: int, shape: tuple[int, int], dtype: np.dty
     config = settings.unflatten([one((), dtype)] * settings.num_leaves)
     data = one((words,), np.uint32), one(shape, dtype), one(shape[:1], bool)
     problem = Problem(*data, None, None, config, one((), bool))
-    state = jax.eval_shape(jax.vmap(lambda problem: prepare(problem, None)), problem)
+    one_epoch = Schedule(np.float32(1), None)
+    state = jax.eval_shape(jax.vmap(lambda problem: prepare(problem, one_epoch)), problem)
     return engines.has_kernel(state.task, state.progress)

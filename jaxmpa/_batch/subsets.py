@@ -18,6 +18,7 @@ from jaxmpa._fit import inputs, precision
 from jaxmpa._fit.inputs import AnyArray
 from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_batch
+from jaxmpa._fit.schedule import Schedule
 from jaxmpa.prediction import score_rows
 from jaxmpa.result import Fit
 
@@ -91,7 +92,7 @@ def log_odds(fits: Fit, scores: AnyArray) -> AnyArray:
 
 def train_and_score(
     chunk: Chunk,
-    schedule: Array | None,
+    schedule: Schedule,
     tables: tuple[Tables, ...],
     *,
     width: int,

@@ -1,7 +1,6 @@
 """The one training loop. An engine subclasses :class:`Driver` to change how it is carried out."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -198,11 +197,13 @@ class Driver:
         row, slot = self.read(self.task.rows, i), self.task.config.algorithm.slot
         if self.task.places is None:
             return row, self.read(self.task.pool, slot(i, epoch))
-        return row, self.look_up(self.task.pool, partial(slot, epoch=epoch), i)
+        return row, self.look_up(
+            self.task.pool, lambda place: slot(place, epoch), xla.entry(self.task.places, i)
+        )
 
-    def look_up(self, table: Any, index_of: Callable[[Array], Array], i: Array) -> Array:
-        """The entry of a table for the place of row i, which each problem has for itself."""
-        return self.read(table, index_of(xla.entry(self.task.places, i)))
+    def look_up(self, table: Any, index_of: Callable[[Array], Array], place: Array) -> Array:
+        """The entry of a table for a place, which each problem has for itself."""
+        return self.read(table, index_of(place))
 
     def each_row(self, step: Callable[[Array, T], T], carry: T) -> T:
         """``carry = step(i, carry)`` for each row in turn."""

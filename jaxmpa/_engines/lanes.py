@@ -40,9 +40,9 @@ class Lanes(Driver):
         """``vmap`` over the last axis."""
         return jax.vmap(function, in_axes=-1, out_axes=-1)(*args)
 
-    def look_up(self, table: Any, index_of: Callable[[Array], Array], i: Array) -> Any:
+    def look_up(self, table: Any, index_of: Callable[[Array], Array], place: Array) -> Any:
         """Each lane gathers its own entry."""
-        slots = xla.stored(jax.vmap(index_of)(xla.entry(self.task.places, i)))
+        slots = xla.stored(jax.vmap(index_of)(place))
         return self.hold(xla.stage(jax.vmap(take, (-1, 0), -1))(table, slots))
 
 

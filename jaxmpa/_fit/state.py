@@ -12,7 +12,7 @@ from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.schedule import Schedule
 from jaxmpa._prepare.rows import arrange
 from jaxmpa.boundaries import Boundary
-from jaxmpa.config import Config, altered, is_valid
+from jaxmpa.config import altered, is_valid
 from jaxmpa.result import Fit, summary
 from jaxmpa.rules.base import Start
 from jaxmpa.status import Status

@@ -1,6 +1,5 @@
 """Fit one problem, whole or an epoch at a time. Pure, so it works under any JAX transformation."""
 
-import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -11,8 +10,8 @@ from jaxmpa._engines import plain, seek
 from jaxmpa._engines.epoch import Progress, Task
 from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_one
-from jaxmpa._fit.state import State, prepare
 from jaxmpa._fit.schedule import Schedule, open_ended, split_schedule
+from jaxmpa._fit.state import State, prepare
 from jaxmpa.config import Config
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
