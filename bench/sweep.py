@@ -93,6 +93,7 @@ def arguments() -> argparse.Namespace:
     add("--max-epochs", type=int)
     add("--alpha", type=float)
     add("--engine", choices=ENGINES, default="auto")
+    add("--device", choices=["cpu", "gpu"], help="without it, fit_batch chooses")
     add("--repeats", type=int, help="warm calls of jaxmpa to time; 200 with one seed")
     add("--no-peers", action="store_true", help="time only jaxmpa")
     add("--json", action="store_true", help="print JSON instead of tables")
@@ -111,16 +112,15 @@ def report(
     accuracies: dict[str, np.ndarray], timings: dict[str, Any], args: argparse.Namespace
 ) -> None:
     """Print the tables, or the same as JSON."""
+    ran_on = machine() + (f"; run on the {args.device.upper()}" if args.device else "")
     if args.json:
         names = "train", "test"
         means = {
             k: dict(zip(names, v.mean(1).tolist(), strict=True)) for k, v in accuracies.items()
         }
-        print(
-            json.dumps({"machine": machine(), "table_1": means, "paper": PAPER, "timings": timings})
-        )
+        print(json.dumps({"machine": ran_on, "table_1": means, "paper": PAPER, "timings": timings}))
         return
-    print(machine())
+    print(ran_on)
     rows = []
     for name, both in accuracies.items():
         # A layout's ten datasets share their random numbers, so layouts are the independent units.
@@ -146,12 +146,8 @@ def report(
         table(f"{10 * args.layouts * args.seeds} fits, {setting}", header, rows)
 
 
-def main() -> None:
+def run(args: argparse.Namespace) -> None:
     """Time first, so that the first call is cold, then fill in Table 1."""
-    args = arguments()
-    if args.distributed or args.coordinator:
-        where = args.coordinator, args.processes, args.process_id
-        jax.distributed.initialize(*where, coordinator_bind_address=args.coordinator)
     given = {name: getattr(args, name) for name in ("rule", "learning_rate", "max_epochs", "alpha")}
     make = Config.paper if args.preset == "paper" else Config
     config = make(**{name: value for name, value in given.items() if value is not None})
@@ -182,6 +178,21 @@ def main() -> None:
         "Perceptron": peer_scores(data, baselines.LINEAR["Perceptron"]),
     }
     report(accuracies, timings, args)
+
+
+def main() -> None:
+    """Join the other processes, if any, and run on the chosen device."""
+    args = arguments()
+    if args.distributed or args.coordinator:
+        where = args.coordinator, args.processes, args.process_id
+        jax.distributed.initialize(*where, coordinator_bind_address=args.coordinator)
+    if args.device:
+        try:
+            jax.local_devices(backend=args.device)
+        except RuntimeError as error:
+            raise SystemExit(f"--device {args.device}: {error}") from None
+    with jax.default_device(args.device):
+        run(args)
 
 
 if __name__ == "__main__":

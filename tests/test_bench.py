@@ -81,5 +81,6 @@ def test_one_cell_of_the_matrix():
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs the Pallas interpreter")
 def test_gpu(run, capsys):
     with pytest.raises(SystemExit, match="0"):
-        run("gpu", "--interpret")
-    assert "Crossover" in capsys.readouterr().out
+        run("gpu", "--interpret", "--job=sweep")
+    output = capsys.readouterr().out
+    assert all(part in output for part in ("| the sweep ", "100.0%", "Training alone"))
