@@ -60,6 +60,8 @@ def preferring_cpu(data: Any = (), others: Any = ()) -> contextlib.AbstractConte
 
 def once_per_device(tree: T) -> Callable[[], T]:
     """A function that gives ``tree`` on the default device of its thread, copied at first use."""
+    if not jax.tree.leaves(tree):
+        return lambda: tree
     copies, lock = {}, threading.Lock()
 
     def resident() -> T:

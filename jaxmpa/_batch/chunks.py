@@ -28,26 +28,32 @@ def _threads(workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="jaxmpa")
 
 
+def _loaded_once(load: Callable[[Any], Any], size: int) -> Callable[[range], Any]:
+    """``load``, from one call for the whole batch: threads would only take turns at its Python."""
+    leaves, structure = jax.tree.flatten(load(range(size)))
+    own = [getattr(leaf, "shape", ())[:1] == (size,) for leaf in leaves]
+
+    def part(flat: range) -> Any:
+        rows = slice(flat.start, flat.stop)
+        return structure.unflatten(
+            a[rows] if cut else a for a, cut in zip(leaves, own, strict=True)
+        )
+
+    return part
+
+
 def _launcher(
     program: Callable[[Any], Any], load: Callable[[Any], Any], plan: Plan, size: int
 ) -> Callable[[int], Any]:
     """A function that starts one chunk. The last overlaps, to be of full size."""
-    # Threads would only take turns at the Python code of loading, so a brief batch has one load.
-    whole = load(range(size)) if plan.brief else None
+    if plan.brief and plan.chunk < size:
+        load = _loaded_once(load, size)
 
-    def part(first: int) -> Any:
-        if whole is None:
-            return load(range(first, first + plan.chunk))
-        rows = slice(first, first + plan.chunk)
-        return jax.tree.map(
-            lambda leaf: leaf[rows] if np.shape(leaf)[:1] == (size,) else leaf, whole
-        )
-
-    @with_these_settings
     def launch(turn: int) -> Any:
         device = plan.devices[turn % len(plan.devices)]
+        first = min(turn * plan.chunk, size - plan.chunk)
         with jax.default_device(device):
-            batch = part(min(turn * plan.chunk, size - plan.chunk))
+            batch = load(range(first, first + plan.chunk))
             return program(jax.device_put(batch, device) if len(plan.devices) > 1 else batch)
 
     return launch
@@ -56,6 +62,7 @@ def _launcher(
 def _in_order(launch: Callable[[int], Any], count: int, plan: Plan) -> Iterator[Any]:
     """The finished result of each chunk, with only a few under way at a time."""
 
+    @with_these_settings
     def work(turn: int) -> Any:
         result = jax.block_until_ready(launch(turn))
         return jax.tree.map(np.asarray, result) if plan.platform == "cpu" else result
@@ -122,7 +129,9 @@ def run(
     size = math.prod(shape)
     launch, count = _launcher(program, load, plan, size), -(-size // plan.chunk)
     if plan.brief:  # waking a thread is dear, so nothing waits for a result
-        parts = [launch(0), *_threads(plan.workers).map(launch, range(1, count))]
+        parts = [launch(0)]
+        if count > 1:
+            parts += _threads(plan.workers).map(with_these_settings(launch), range(1, count))
         advance(size)
         return _join_on_device(parts, shape, plan)
     with contextlib.closing(_in_order(launch, count, plan)) as results:  # type: ignore[arg-type]
