@@ -257,7 +257,7 @@ class MPAClassifier(MovingPoints):
             origin = np.add(plane.origin[:, :d], data.origin, dtype=float)
             intercept[pair] = plane.shift * gain - np.vecdot(coef[pair], origin)
             for i, number in enumerate(() if on_demand else pair):
-                points[number] = _points(fits, data.origin, i, counts[number])
+                points[number] = _points(fits, data.origin, i, int(counts[number]))
             n_iter = max(n_iter, int(fits.n_epochs.max()))
         self.classes_, self.pairs_, self.n_iter_ = data.classes, couples.copy(), n_iter
         self.coef_, self.intercept_ = coef, intercept

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmpa._backend import xla
+from jaxmpa._backend.derivatives import differentiated_as
 
 T = TypeVar("T")
 
@@ -31,6 +32,11 @@ def dot(a: Array, b: Array) -> Array:
     return (lax.broadcast_to_rank(a, rank) * lax.broadcast_to_rank(b, rank)).sum(-1)
 
 
+def _by_rows(matrix: Array) -> Array:
+    """``matrix``, written out row after row. Unless it is flat, XLA picks the order itself."""
+    return xla.stored(xla.stored(matrix).reshape(-1)).reshape(matrix.shape)
+
+
 def matmul(a: Array, b: Array) -> Array:
     """``a @ b``. Thin products, and those in a kernel, are faster written out."""
     if a.ndim == b.ndim == 2:
@@ -39,8 +45,8 @@ def matmul(a: Array, b: Array) -> Array:
             return functools.reduce(jnp.add, map(jnp.outer, a.T, b))
         if xla.in_kernel():  # the longer axis is the one to vectorise
             if inner > columns:
-                return dot(xla.stored(a)[:, None], xla.stored(b.T))
-            return (xla.stored(a)[..., None] * xla.stored(b)[None]).sum(1)
+                return dot(_by_rows(a)[:, None], _by_rows(b.T))
+            return (_by_rows(a)[..., None] * _by_rows(b)[None]).sum(1)
         if max(len(a), columns) <= 4:
             return dot(a[:, None], b.T)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
@@ -48,7 +54,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def transformed(matrix: Array, columns: Array) -> Array:
     """``matrix @ columns``, written out, so that the memory of ``columns`` is free for reuse."""
-    return xla.stored(matmul(matrix, columns))
+    return _by_rows(matmul(matrix, columns))
 
 
 def weighted_sum(columns: Array, weights: Array) -> Array:
@@ -58,13 +64,17 @@ def weighted_sum(columns: Array, weights: Array) -> Array:
 
 def transposed(X: Array) -> Array:
     """``X.T``, written out, since sums vectorise only along the last axis of what is stored."""
-    return xla.stored(X.T)
+    return _by_rows(X.T)
 
 
 def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
     """``X[order]`` as columns, ``y[order]`` and ``order``, which is worked out only once."""
     order = xla.stored(order)
-    return transposed(X[order]), y[order], order
+    rows, labels = (
+        array.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for array in (X, y)
+    )
+    return transposed(_by_rows(rows)), labels, order
 
 
 def all_finite(columns: Array) -> Array:
@@ -129,6 +139,21 @@ def least(sizes: Array) -> Array:
 def for_each(function: Callable[[Any], T], batch: Any) -> T:
     """``vmap``; but a loop in a kernel, which cannot be batched."""
     return xla.each(function, batch, at_once=not xla.in_kernel())
+
+
+def repeated(step: Callable[..., T], count: int, needed: Array, carry: T, *fixed: Any) -> T:
+    """``carry = step(carry, *fixed)``, ``count`` times; but skipped if not ``needed``.
+
+    A loop, unlike a branch, is skipped under ``vmap`` too. For a derivative it always runs.
+    """
+
+    def loop(stop: Any, carry: T, *fixed: Any) -> T:
+        return lax.fori_loop(0, stop, lambda _, carry: step(carry, *fixed), carry)
+
+    def always(_: Array, *args: Any) -> T:
+        return loop(count, *args)
+
+    return differentiated_as(always, loop)(jnp.where(needed, count, 0), carry, *fixed)
 
 
 def select(condition: Array, chosen: T, other: T) -> T:

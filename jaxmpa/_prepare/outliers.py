@@ -1,9 +1,9 @@
 """Keep a few wild values from setting the scale of a column. No step sorts, which is slow."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxmpa._backend.arrays import median_of_three, rough_geometric_mean
+from jaxmpa._backend.arrays import median_of_three, repeated, rough_geometric_mean
 from jaxmpa._prepare.rows import Rows
 
 _JUNK = 1000  # times a column's geometric mean deviation
@@ -32,18 +32,25 @@ def _junk_limit(sizes: Array, rows: Rows) -> Array:
     return jnp.where(few & apart & (limit[:, 0] > 0), limit[:, 0], jnp.inf)
 
 
-def _bulk(sizes: Array) -> Array:
-    """The size of all but the tail of each column, or infinity if too few values are not zero."""
-    counted = (sizes > 0).sum(1, dtype=jnp.int32)
-    allowed = jnp.maximum(counted // _TAIL, 1)
+def _peel(bulk: Array, sizes: Array, allowed: Array) -> Array:
+    """The next size below ``bulk``, if no more than the ``allowed`` number lie above it."""
+    outside = sizes >= bulk[:, None]
+    few = outside.sum(1, dtype=jnp.int32) <= allowed
+    return jnp.where(few, jnp.where(outside, 0, sizes).max(1), bulk)
 
-    def peel(_: Array, bulk: Array) -> Array:
-        outside = sizes >= bulk[:, None]
-        few = outside.sum(1, dtype=jnp.int32) <= allowed
-        return jnp.where(few, jnp.where(outside, 0, sizes).max(1), bulk)
 
-    bulk = lax.fori_loop(0, max(sizes.shape[1] // _TAIL, 1), peel, sizes.max(1))
-    return jnp.where(counted >= 8, bulk, jnp.inf)
+def _fenced(sizes: Array) -> Array:
+    """Each column's largest size; or the fence around all but its tail, if that is less.
+
+    A column with too few values that are not zero has no tail.
+    """
+    largest, sample = sizes.max(1), sizes[:, :_SAMPLE]
+    counted = (sample > 0).sum(1, dtype=jnp.int32)
+    allowed, most = jnp.maximum(counted // _TAIL, 1), max(sample.shape[1] // _TAIL, 1)
+    near_largest = (_FENCE * sample >= largest[:, None]).sum(1, dtype=jnp.int32)
+    has_tail = (counted >= 8) & (near_largest <= allowed)
+    bulk = repeated(_peel, most, has_tail.any(), sample.max(1), sample, allowed)
+    return jnp.where(has_tail, jnp.minimum(largest, _FENCE * bulk), largest)
 
 
 def bounds(rows: Rows) -> tuple[Array, Array]:
@@ -53,7 +60,7 @@ def bounds(rows: Rows) -> tuple[Array, Array]:
     """
     sizes = jnp.where(rows.live[None], jnp.abs(rows.x), 0)
     sound = jnp.where(sizes > _junk_limit(sizes, rows)[:, None], 0, sizes)
-    return jnp.minimum(sound.max(1), _FENCE * _bulk(sound[:, :_SAMPLE])), sizes.max(1)
+    return _fenced(sound), sizes.max(1)
 
 
 def is_wild(size: Array, bound: Array) -> Array:
