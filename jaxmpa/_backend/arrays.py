@@ -32,7 +32,7 @@ def dot(a: Array, b: Array) -> Array:
     return (lax.broadcast_to_rank(a, rank) * lax.broadcast_to_rank(b, rank)).sum(-1)
 
 
-def _by_rows(matrix: Array) -> Array:
+def by_rows(matrix: Array) -> Array:
     """``matrix``, written out row after row. Unless it is flat, XLA picks the order itself."""
     return xla.stored(xla.stored(matrix).reshape(-1)).reshape(matrix.shape)
 
@@ -45,8 +45,8 @@ def matmul(a: Array, b: Array) -> Array:
             return functools.reduce(jnp.add, map(jnp.outer, a.T, b))
         if xla.in_kernel():  # the longer axis is the one to vectorise
             if inner > columns:
-                return dot(_by_rows(a)[:, None], _by_rows(b.T))
-            return (_by_rows(a)[..., None] * _by_rows(b)[None]).sum(1)
+                return dot(by_rows(a)[:, None], by_rows(b.T))
+            return (by_rows(a)[..., None] * by_rows(b)[None]).sum(1)
         if max(len(a), columns) <= 4:
             return dot(a[:, None], b.T)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
@@ -54,7 +54,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def transformed(matrix: Array, columns: Array) -> Array:
     """``matrix @ columns``, written out, so that the memory of ``columns`` is free for reuse."""
-    return _by_rows(matmul(matrix, columns))
+    return by_rows(matmul(matrix, columns))
 
 
 def weighted_sum(columns: Array, weights: Array) -> Array:
@@ -64,7 +64,7 @@ def weighted_sum(columns: Array, weights: Array) -> Array:
 
 def transposed(X: Array) -> Array:
     """``X.T``, written out, since sums vectorise only along the last axis of what is stored."""
-    return _by_rows(X.T)
+    return by_rows(X.T)
 
 
 def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
@@ -74,7 +74,7 @@ def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
         array.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
         for array in (X, y)
     )
-    return transposed(_by_rows(rows)), labels, order
+    return transposed(by_rows(rows)), labels, order
 
 
 def all_finite(columns: Array) -> Array:
@@ -102,6 +102,11 @@ def root(square: Array) -> Array:
 def median_of_three(a: Array, b: Array, c: Array) -> Array:
     """Entry by entry, without a sort."""
     return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+
+def ninther(nine: Array) -> Array:
+    """The median of the medians of three threes, worked out once and not again for each reader."""
+    return xla.stored(median_of_three(*(median_of_three(*nine[i : i + 3]) for i in (0, 3, 6))))
 
 
 def rough_geometric_mean(sizes: Array) -> Array:

@@ -107,6 +107,8 @@ def train_and_score(
     train, test = tables[0], tables[-1]
     X = jax.vmap(lambda table, rows: train.gather(table, rows, width))(chunk.table, chunk.rows)
     problems = chunk.problems._replace(X=X, imprecise=jnp.asarray(train.imprecise)[chunk.table])
+    if train.widths is not None:
+        problems = problems._replace(width=jnp.asarray(train.widths)[chunk.table])
     fits = solve_batch(problems, schedule, engine=engine, platform=platform)
 
     def score(fit: Fit, test_tables: AnyArray, rows: AnyArray) -> AnyArray:

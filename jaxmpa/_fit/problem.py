@@ -17,6 +17,7 @@ class Problem(NamedTuple):
     """The inputs of one fit, or of a batch, whose axes come first.
 
     ``imprecise`` is set by :meth:`narrowed`: whether rounding X has lost too much of it.
+    ``width`` counts X's own columns, if columns of zeros have been added after them.
     """
 
     seed: Any
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
     initial: Any
     config: Config
     imprecise: Any = None
+    width: Any = None
 
     @staticmethod
     def of(
@@ -85,14 +87,14 @@ class Problem(NamedTuple):
 
     def narrowed(self) -> "Problem":
         """The same in the dtypes that it is computed in, ready for a program."""
-        seed, X, y, weight, initial, config, _ = self
+        seed, X, y, weight, initial, config, _, width = self
         dtype = inputs.float_type(X)
         with np.errstate(all="ignore"):  # what overflows gets a status
             imprecise = precision.is_lost(X, weight, dtype)
             weight = None if weight is None else inputs.narrow_weights(weight, dtype)
             initial = None if initial is None else initial.astype(dtype)
             X, y = inputs.cast(X), inputs.narrow_labels(y)
-        return Problem(seed, X, y, weight, initial, config, imprecise)
+        return Problem(seed, X, y, weight, initial, config, imprecise, width)
 
 
 def history_size(config: Config, n_rows: int, n_features: int) -> int:

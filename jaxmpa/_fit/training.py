@@ -66,7 +66,12 @@ def fit(
     >>> round(float(model.points[0, 0]), 3)
     2.5
     """
-    problem, schedule = _one(Problem.of(key, X, y, sample_weight, initial_points, config))
+    return solve(Problem.of(key, X, y, sample_weight, initial_points, config))
+
+
+def solve(problem: Problem) -> Fit:
+    """:func:`fit`, of arguments that are arrays already."""
+    problem, schedule = _one(problem)
     with preferring_cpu(problem.X, problem):  # one fit is a chain of small steps
         result = _fit(problem, schedule, platform=platform_of(problem))
     if not calls.is_traced(result.status):

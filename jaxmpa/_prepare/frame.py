@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxmpa._backend.arrays import dot, matmul, transformed
+from jaxmpa._backend.arrays import by_rows, dot, matmul, transformed
 from jaxmpa._backend.linalg import orthonormal_basis
 from jaxmpa._prepare import outliers, sentinels, whitening
 from jaxmpa._prepare.rows import Rows
@@ -67,9 +67,10 @@ def round_off(dtype: DTypeLike) -> float:
 
 
 def identity(rows: Rows) -> Frame:
-    """The caller's own coordinates."""
+    """The caller's own coordinates, in which every column counts unless it is padding."""
     zero = jnp.zeros_like(rows.x[:, 0])
-    return Frame(zero, zero, zero + 1, None, None, zero == 0, zero == 0, rows.means)
+    own = zero == 0 if rows.width is None else lax.iota(rows.width.dtype, len(zero)) < rows.width
+    return Frame(zero, zero, zero + 1, None, None, own, own, rows.means)
 
 
 def _by_class(rows: Rows, means: Array) -> Array:
@@ -78,12 +79,8 @@ def _by_class(rows: Rows, means: Array) -> Array:
 
 
 def centred(origin: Array, rows: Rows) -> tuple[Frame, Rows]:
-    """Move rows that are given from ``origin`` to midway between the class means.
-
-    A constant column is left out, as in the other frames, so columns of padding change nothing.
-    """
-    varying = (rows.x != 0).any(1)
-    frame = identity(rows)._replace(varying=varying, active=varying)
+    """Move rows that are given from ``origin`` to midway between the class means."""
+    frame = identity(rows)
     centre = frame.means.mean(0)
     frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
     return frame, rows._replace(x=rows.x - centre[:, None])
@@ -96,7 +93,7 @@ def scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows]:
         outliers.tamed(rows.x, jnp.where(varying, bounds, 0)),
         jnp.where(varying, bounds, 1),
     )
-    rows = rows._replace(x=x / largest[:, None])  # squares now stay in range
+    rows = rows._replace(x=by_rows(x / largest[:, None]))  # squares now stay in range
     means = rows.means
     within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1)
     within /= rows.n_live.astype(x.dtype)

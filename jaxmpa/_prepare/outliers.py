@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmpa._backend.arrays import median_of_three, repeated, rough_geometric_mean
+from jaxmpa._backend.arrays import ninther, repeated, rough_geometric_mean
 from jaxmpa._prepare.rows import Rows
 
 _JUNK = 1000  # times a column's geometric mean deviation
@@ -15,8 +15,8 @@ _FENCE = 4  # from the bulk to the bound, and again to the wild values
 
 def typical(rows: Rows) -> Array:
     """For each feature, a value of its own that no three outliers can set: Tukey's ninther."""
-    nine = rows.x.T[jnp.arange(9, dtype=jnp.int32) % jnp.maximum(rows.n_live, 1)]
-    return median_of_three(*(median_of_three(*nine[i : i + 3]) for i in (0, 3, 6)))
+    nine = rows.x[:, :9].T[jnp.arange(9, dtype=jnp.int32) % jnp.maximum(rows.n_live, 1)]
+    return ninther(nine)
 
 
 def _junk_limit(sizes: Array, rows: Rows) -> Array:

@@ -38,12 +38,13 @@ class Rows(NamedTuple):
 
     ``x`` is ``(d, n)``: a feature to each line. ``sign`` is +1 for the larger label, −1 for the
     smaller and 0 for an absent row. ``weight`` has mean 1 over the live rows, and is None if the
-    caller gave none.
+    caller gave none. If ``width`` is given, the features after that many are zeros, for padding.
     """
 
     x: Array
     sign: Array
     weight: Array | None
+    width: Array | None = None
 
     def weigh(self, values: Array) -> Array:
         """``values``, with the rows on their last axis, times the rows' weights."""

@@ -85,7 +85,7 @@ def tilted(plane: Plane, rows: Rows, width: Array, active: Array) -> Plane:
     This is ours. The class means let far rows set the direction, which moving single points does
     not undo. Each step is Newton's on a smoothed hinge loss, with the Hessian of a white frame.
     """
-    sample = jax.tree.map(lambda leaf: leaf[..., :_TILT_SAMPLE], rows)
+    sample = jax.tree.map(lambda leaf: leaf[..., :_TILT_SAMPLE], rows._replace(width=None))
 
     def step(_: int, plane: Plane) -> Plane:
         lam = _margins(plane, sample)

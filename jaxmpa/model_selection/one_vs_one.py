@@ -96,8 +96,8 @@ def fit_pairs(
     if len(data.classes) == 2:  # its one pair is the whole table, with nothing to gather
         y, weight = np.zeros(len(data.X), bool), np.zeros(len(data.X))
         y[: len(data.codes)], weight[: len(data.codes)] = data.codes, data.weight
-        with preferring_cpu():
-            fit = training.fit(key, data.X, y, config, sample_weight=weight)
+        width = np.array(len(data.origin), np.int32)
+        fit = training.solve(Problem(key, data.X, y, weight, None, config, width=width))
         yield np.zeros(1, int), jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit)
         return
     rows = np.arange(len(data.codes), dtype=np.int32)[None]
