@@ -74,6 +74,7 @@ def test_lists_of_unequal_problems(config):
         jaxmpa.fit_batch(keys(3), X, [y[0], y[2], y[2]], config)
 
 
+@pytest.mark.oldest
 def test_failures_warn_once_and_spare_the_rest():
     X, y = blobs(batch=(11,))
     clean = jaxmpa.fit_batch(keys(11), X, y, SHORT)

@@ -41,9 +41,11 @@ def test_docstring_examples():
 
 def test_the_reference_covers_every_public_name_and_setting():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names = [*jaxmpa.__all__, *jaxmpa.Status.__members__, *jaxmpa.rules.__all__]
+    names = [*jaxmpa.__all__, *jaxmpa.Status.__members__]
     names += [field.name for field in dataclasses.fields(jaxmpa.Config)]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
+    rules = (ROOT / "docs" / "own-rules.md").read_text("utf-8")
+    assert [name for name in jaxmpa.rules.__all__ if f"`{name}`" not in rules] == []
 
 
 def test_links_lead_somewhere():

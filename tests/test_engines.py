@@ -67,6 +67,7 @@ def test_jit_can_be_turned_off_for_debugging():
     assert_same(stepped, jaxmpa.fit(KEY, X, y, Config.paper(learning_rate=0.1, max_epochs=1)))
 
 
+@pytest.mark.oldest
 def test_many_features_under_the_callers_jit():
     """Without our compiler options a library takes the large sums, which no kernel may hold."""
     X, y = blobs(300, 70)
@@ -93,6 +94,7 @@ def test_numeric_settings_and_schedules_do_not_recompile(traces):
     assert len(traces) == 2
 
 
+@pytest.mark.oldest
 def test_a_schedule_multiplies_the_rate():
     import optax
 

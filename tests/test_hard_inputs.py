@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
 import jaxmpa
-from jaxmpa import CurvedMPAClassifier, MPAClassifier
+from jaxmpa import CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
 
 
-@pytest.fixture(params=[Functional, Batched, MPAClassifier, CurvedMPAClassifier])
+@pytest.fixture(params=[Functional, Batched, MPAClassifier, CurvedMPAClassifier, MPAClassifierCV])
 def make(request):
     return request.param
 
@@ -33,7 +33,7 @@ def test_one_feature(make):
     assert model.predict([[-50.0], [4.5], [5.5], [50]]).tolist() == [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier, MPAClassifierCV])
 def test_two_rows_with_text_labels(make):
     model = make().fit([[0.0, 0], [2, 2]], ["no", "=yes"])
     assert model.predict([[0.9, 1], [1.1, 1], [5, -3.1], [5, -2.9]]).tolist() == ["no", "=yes"] * 2
@@ -123,7 +123,7 @@ def test_constant_duplicated_and_one_hot_columns(make):
     assert model.score(widen(TEST[0]), TEST[1]) > make().fit(X, Y).score(*TEST) - 0.015
     scores = model.decision_function(widen(X))
     assert_same(model.decision_function(changed(widen(X), np.s_[:, 0], 99)), scores, 0)
-    assert make is CurvedMPAClassifier or model.coef_[0, 0] == 0
+    assert not hasattr(model, "coef_") or model.coef_[0, 0] == 0
 
 
 def test_a_column_equal_to_the_label(make):
@@ -182,7 +182,7 @@ def test_a_compact_class_beside_a_long_tail(make, rng):
     assert make().fit(incomes, incomes[:, 0] > 1).score(incomes, incomes[:, 0] > 1) > 0.95
 
 
-@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier, MPAClassifierCV])
 def test_the_majority_of_several_classes_on_constant_columns(make):
     assert make().fit(np.ones((40, 4)), [0] * 10 + [1] * 16 + [2] * 14).predict(X[:1]) == 1
 
@@ -192,7 +192,8 @@ def test_rows_sorted_by_label(make):
     assert make().fit(X[order], Y[order]).score(*TEST) > make().fit(X, Y).score(*TEST) - 0.01
 
 
-@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+@pytest.mark.oldest
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier, MPAClassifierCV])
 def test_one_in_a_thousand_with_balanced_weights(make, rng):
     y = (np.arange(40_040) < 40).astype(int)
     rows, rare = rng.normal(size=(len(y), 4)) + y[:, None], rng.normal(size=(4000, 4)) + 1

@@ -58,6 +58,7 @@ def test_the_start_is_a_regular_simplex_on_the_bisector(start, centre):
     assert fit.n_epochs == fit.n_updates == 0
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("d", [2, 3])
 def test_own_points_keep_their_order_and_face_the_larger_label(x64, rng, d):
     X, y = blobs(40, d)
@@ -73,6 +74,7 @@ def test_own_points_keep_their_order_and_face_the_larger_label(x64, rng, d):
         np.testing.assert_allclose(fits.plane.normal[i], last[2], atol=1e-9)
 
 
+@pytest.mark.oldest
 def test_table_1(sweep):
     assert sweep.X_train.shape == (500, 80, 2)
     fits = jaxmpa.fit_batch(keys(500), sweep.X_train, sweep.y_train, Config.paper())

@@ -40,6 +40,7 @@ def test_float64_opens_whole_in_32_bit_mode(tmp_path):
     assert_same(jaxmpa.load(tmp_path / "fit.npz"), fit, 0)
 
 
+@pytest.mark.oldest
 def test_a_version_1_file_opens():
     """Two fits with history, of the rows 0, 1, 4, 5 and 0, 1, 8, 9 labelled 3, 3, 7, 7."""
     fits = jaxmpa.load(VERSION_1)
