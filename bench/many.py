@@ -54,7 +54,7 @@ def job(kind: str, count: int, n: int, d: int, settings: str) -> list[str]:
     """Time and memory. The memory is that of the first call, compilation and output included."""
     X, y = gaussians(1, 1 if kind == "seeds" else count, n, d, 4 if d == 2 else 2, np.float32)
     config, batch = SETTINGS[settings], keys(count)
-    if folded := kind.endswith("folds"):  # these datasets must share their labels
+    if folded := kind.endswith("folds"):  # times and searchlights share their labels
         X = np.take_along_axis(X, np.argsort(y, axis=1)[..., None], 1)
         call = functools.partial(jaxmpa.cross_val_score, KEY, X, np.sort(y[0]), config)
     else:

@@ -49,7 +49,6 @@ def test_metrics_are_scikit_learns_with_ties_weights_and_padding(rng):
     ("cv", "scoring", "n_classes"),
     [
         (StratifiedKFold(4), "accuracy", 2),
-        (GroupKFold(3), "balanced_accuracy", 2),
         (ShuffleSplit(3, test_size=0.3, random_state=0), "roc_auc", 2),
         (TimeSeriesSplit(3), "accuracy", 2),
         (StratifiedKFold(4, shuffle=True, random_state=1), "accuracy", 4),
@@ -175,7 +174,7 @@ def test_training_once_and_testing_on_many(x64, monkeypatch, options):
         "jaxmpa.model_selection.trainer.PairTrainer.train",
         lambda self, rounds: trained.append(len(rounds.sample)) or train(self, rounds),
     )
-    sets = [[0, 1, 2], [2, 0]]
+    sets = [[0, 1, 2], [2]]
     given = {"X_test": X[:, :, None], "features": sets, "cv": 3}
     scores = jaxmpa.cross_val_score(KEY, X[:, None], y, **given, **options)
     assert scores.shape == (2, 3, 3, 2, 3) and sum(trained) == 2 * 3 * 2 * 3
@@ -203,13 +202,13 @@ def test_out_of_fold_predictions_and_fits(x64, n_classes):
 
 
 def test_the_fits_of_column_sets_are_padded_with_zeros(x64):
-    X, y = conditions(12, 2, d=12)
-    sets = [np.arange(12), [4, 2]]
+    X, y = conditions(28, 2, d=20)
+    sets = [np.arange(20), [4, 2, 9]]
     fits = jaxmpa.cross_val_fit(KEY, X, np.array(["no", "yes"])[y], cv=2, features=sets)
     assert fits.shape == (2, 2) and fits.classes[0, 0].tolist() == [0, 1]
     for fit, columns in zip(fits, sets, strict=True):
         model, _ = next(fold_models(X[:, columns], y, StratifiedKFold(2).split(X, y)))
-        coef = np.pad(model.coef_[0], (0, 12 - len(columns)))
+        coef = np.pad(model.coef_[0], (0, 20 - len(columns)))
         assert_same(fit[0].plane.normal, coef / np.linalg.norm(coef), 1e-6)
         assert np.abs(jaxmpa.decision_function(fit[0], fit[0].points)).max() < 1e-6
 

@@ -5,6 +5,7 @@ import pickle
 import tracemalloc
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import scipy.special
@@ -96,7 +97,7 @@ def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
-def test_planes_have_the_order_and_signs_of_svc(n_classes):
+def test_planes_have_the_order_and_signs_of_svc(x64, n_classes):
     X, y = classes_of([18] * n_classes, gap=6.0)
     ours, peer = MPAClassifier().fit(X, y), SVC(kernel="linear").fit(X, y)
     for k, pair in enumerate(ours.pairs_):
@@ -135,7 +136,7 @@ def test_a_hundred_classes_are_scored_in_little_memory():
     assert peak < 150e6  # every pair's score of every row would take 400 MB
 
 
-def test_curves_score_alike_in_blocks_of_any_size(monkeypatch):
+def test_curves_score_alike_in_blocks_of_any_size(x64, monkeypatch):
     X, y = classes_of([18] * 4)
     model, rows = CurvedMPAClassifier().fit(X, y), np.tile(X, (3, 1))
     whole = model.decision_function(rows)
@@ -191,6 +192,8 @@ def test_estimators_pickled_by_the_first_release(case):
         assert (opened.predict(X) == labels).all()
     fresh = type(model)(max_epochs=10)
     assert (model.get_params(), repr(model)) == (fresh.get_params(), repr(fresh))
-    expected = fresh.fit(X, y).decision_function(X)
-    for refitted in (clone(model).fit(X, y), model.fit(X, y)):
-        assert_same(refitted.decision_function(X), expected, 0)
+    with jax.enable_x64(True):  # with the default epochs, these are the programs of other tests
+        expected = type(model)().fit(X, y).decision_function(X)
+        for stale in (clone(model), model):
+            refitted = stale.set_params(max_epochs="auto").fit(X, y)
+            assert_same(refitted.decision_function(X), expected, 0)

@@ -14,9 +14,9 @@ from jaxmpa.model_selection.weights import balanced
 
 def accuracy(predicted: np.ndarray, test: Samples) -> np.ndarray:
     """The weighted share of the rows whose class number was ``predicted``."""
-    weight = test.live_weight[:, None]
+    weight = test.live_weight[:, None].astype(float)
     with np.errstate(invalid="ignore"):
-        return ((predicted == test.codes[:, None]) * weight).sum(-1) / weight.sum(-1)
+        return np.vecdot(predicted == test.codes[:, None], weight) / weight.sum(-1)
 
 
 def balanced_accuracy(predicted: np.ndarray, test: Samples) -> np.ndarray:

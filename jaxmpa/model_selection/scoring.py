@@ -27,8 +27,11 @@ def mean_of_defined(values: np.ndarray, axis: int) -> np.ndarray:
 
 def _checked(status: np.ndarray, scores: np.ndarray, test: Samples) -> np.ndarray:
     """The ``status`` of some fits on each table, given their ``scores (fits, tables, m)``."""
-    unscored = (np.isnan(scores) & (test.codes != ABSENT)[:, None]).any(-1)
-    return np.where(unscored & (status == 0)[:, None], np.int8(Status.NOT_FINITE), status[:, None])
+    status = np.repeat(status[:, None], scores.shape[1], 1)
+    if (missing := np.isnan(scores)).any():
+        unscored = (missing & (test.codes != ABSENT)[:, None]).any(-1)
+        status[unscored & (status == 0)] = Status.NOT_FINITE
+    return status
 
 
 def _of_all_pairs(status: np.ndarray, slab: Slab) -> np.ndarray:
@@ -65,12 +68,12 @@ def pair_scores(slab: Slab) -> tuple[Scored, Samples]:
 class Scoring:
     """A metric of each fold or, if ``pairwise``, of each pair of classes in each fold."""
 
-    def __init__(self, name: str, pairwise: bool) -> None:
+    def __init__(self, name: str, pairwise: bool, n_classes: int) -> None:
         names = (*metrics.OF_CLASSES, *metrics.OF_SCORES)
         if name not in names:
             raise ValueError(f"scoring must be one of {names}, not {name!r}")
         self.name, self.pairwise = name, bool(pairwise)
-        self._by_pair = self.pairwise or name in metrics.OF_SCORES
+        self._by_pair = self.pairwise or name in metrics.OF_SCORES or n_classes == 2
         self.wanted = Wanted(fits=False, scores="own" if self._by_pair else "all")
 
     def of(self, slab: Slab) -> Scored:
@@ -82,7 +85,6 @@ class Scoring:
         else:
             (scores, status), test = pair_scores(slab)
             values = metrics.OF_CLASSES[self.name](winners(scores), test)
-            values[~slab.rounds.train.trainable[slab.rounds.sample].any(1)] = np.nan
         values[status != 0] = np.nan
         shape = (-1, slab.n_folds, *values.shape[1:])
         return Scored(*(np.moveaxis(array.reshape(shape), 1, -1) for array in (values, status)))

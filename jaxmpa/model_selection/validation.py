@@ -42,9 +42,10 @@ def _report(status: np.ndarray, real: np.ndarray, stacklevel: int) -> None:
 
 
 def _score(
-    study: Study, scoring: Scoring, n_permutations: int = 0
+    study: Study, metric: Metric, pairwise: bool, n_permutations: int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The scores of the true folds; which of those are real; and each permutation's mean score."""
+    scoring = Scoring(metric, pairwise, len(study.classes))
     n_folds, n_pairs = study.sampler.truth.n_folds, math.comb(len(study.classes), 2)
     shape = (study.n_jobs, study.n_tables, *((n_pairs,) if scoring.pairwise else ()))
     scores, status = np.full((*shape, n_folds), np.nan), np.zeros((*shape, n_folds), np.int8)
@@ -108,11 +109,10 @@ def cross_val_score(
     A fold that fails scores NaN, with one warning for all of them. If every fold fails, a
     ValueError names the cause.
     """
-    metric = Scoring(scoring, pairwise)
     study = Study(
         key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
     )
-    return study.on_device(_score(study, metric)[0])
+    return study.on_device(_score(study, scoring, pairwise)[0])
 
 
 def permutation_test_score(
@@ -143,13 +143,12 @@ def permutation_test_score(
     """
     if not isinstance(n_permutations, int | np.integer) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}")
-    metric = Scoring(scoring, pairwise)
     with warnings.catch_warnings():  # here groups have a use even if the splitter has none for them
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
         study = Study(
             key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
         )
-        scores, real, means = _score(study, metric, int(n_permutations))
+        scores, real, means = _score(study, scoring, pairwise, int(n_permutations))
     score = np.where((np.isnan(scores) & real).any(-1), np.nan, means[..., 0])
     null = means[..., 1:]
     return PermutationTest(*study.on_device((score, null, pvalue(score, null))))
