@@ -172,7 +172,9 @@ def test_training_once_and_testing_on_many(x64, monkeypatch, options):
     y, trained, train = conditions(63, 3)[1], [], jaxmpa.model_selection.trainer.PairTrainer.train
     monkeypatch.setattr(
         "jaxmpa.model_selection.trainer.PairTrainer.train",
-        lambda self, rounds: trained.append(len(rounds.sample)) or train(self, rounds),
+        lambda self, rounds, *only: (
+            trained.append(len(rounds.sample)) or train(self, rounds, *only)
+        ),
     )
     sets = [[0, 1, 2], [2]]
     given = {"X_test": X[:, :, None], "features": sets, "cv": 3}
@@ -285,6 +287,7 @@ X, Y = blobs(60)
         ({"groups": GROUPS}, "groups has 63"),
         ({"sample_weight": Y - 1}, "negative"),
         ({"class_weight": {2: 1.0}}, "class_weight"),
+        ({"features": 2}, "list of arrays"),
         ({"features": [0, 1]}, "list of arrays"),
         ({"features": [[0], []]}, r"features\[1\]"),
         ({"features": [[0], [3]]}, r"features\[1\] does not fit 3 columns"),

@@ -140,9 +140,9 @@ class Study:
             return [*steps, min(steps[-1] * 5 // 4 + 1, longest), longest]
 
         widths = ladder(self._widths, n_fits, most=2, overhead=8)
-        if (
-            self._batch.problem.config.frame == "raw"
-        ):  # its simplex would spread over padding columns too
+        config = self._batch.problem.config
+        if not (isinstance(config.rule, str) and isinstance(config.boundary, str)):
+            # A rule of the caller's own might notice columns of padding.
             widths = np.unique(self._widths).tolist()
         rows = rungs(sizes)
         return Shapes(rows, widths, rungs(test.pair_sizes), bool(np.isin(sizes, rows).all()))

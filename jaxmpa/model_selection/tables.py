@@ -17,6 +17,8 @@ from jaxmpa._fit import inputs
 
 def column_sets(features: Sequence[ArrayLike], n_columns: int) -> list[np.ndarray]:
     """``features`` as arrays of column numbers. A set may also be a mask."""
+    if not np.iterable(features):
+        raise ValueError(f"features must be a list of arrays of column numbers, not {features!r}")
     sets, every = [], np.arange(n_columns)
     for i, chosen in enumerate(features):
         chosen = np.asarray(chosen)
