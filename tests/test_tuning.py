@@ -232,6 +232,11 @@ def test_ranks_are_normal_scores_and_ignore_round_off(rng):
         assert not seen.X[:, 2].any()
 
 
+def test_ranks_do_not_hide_infinity():
+    with pytest.raises(ValueError, match="infinity"):
+        MPAClassifierCV({"features": "ranks"}).fit(np.where(X > 3, np.inf, X), Y)
+
+
 def test_a_very_wide_table_makes_a_small_model():
     rows, labels = blobs(120, 5000, gap=20.0)
     rows *= np.logspace(-6, 6, 5000)

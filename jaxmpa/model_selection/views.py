@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from jaxmpa._fit import padding
 from jaxmpa._prepare.frame import round_off
 from jaxmpa.model_selection.one_vs_one import TrainingSet
+from jaxmpa.status import Status
 
 FEATURES = ("raw", "ranks")
 """The names of the views."""
@@ -36,6 +37,8 @@ class View(NamedTuple):
     def of(data: TrainingSet, features: str) -> tuple["View", TrainingSet]:
         """The view that ``features`` names, and the training set as seen in it."""
         X, knots, basis = data.X[: len(data.codes)], None, None
+        if not np.isfinite(X).all():  # ranks would hide it from training
+            raise ValueError(Status.NOT_FINITE.message)
         if features == "ranks":
             places = np.linspace(0, len(X) - 1, min(len(X), _KNOTS)).round().astype(int)
             knots = np.where(_varies(X), np.sort(X, axis=0)[places], 0).T
