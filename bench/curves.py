@@ -26,9 +26,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import jaxmpa
-from jaxmpa import Config, CurvedMPAClassifier, plot
+from jaxmpa import Config, CurvedMPAClassifier, MPAClassifierCV, plot
 from jaxmpa.curves import HeightRule, Polynomial
-from jaxmpa.tuning import MPAClassifierCV
 
 BOUNDARIES = {name: Config(boundary=name) for name in ("polynomial", "spline", "oriented")}
 

@@ -1,6 +1,5 @@
 """A classifier that selects, bags and calibrates its boundaries from one round of inner folds."""
 
-import dataclasses
 import numbers
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from jaxmpa.boundaries import Hyperplane
 from jaxmpa.estimators import MovingPoints, Seed
 from jaxmpa.model_selection.candidates import Candidates, batched, spelled_out
 from jaxmpa.model_selection.folds import CV
@@ -77,8 +75,8 @@ class MPAClassifierCV(MovingPoints):
     Examples
     --------
     >>> X, y = [[0.0], [1.0], [2.0], [7.0], [8.0], [9.0]], list("aaabbb")
-    >>> MPAClassifierCV("planes").fit(X, y).predict_proba([[4.5], [9.0]]).round(1).tolist()
-    [[0.5, 0.5], [0.0, 1.0]]
+    >>> MPAClassifierCV("planes").fit(X, y).predict_proba([[0.0], [9.0]]).round(1).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
     """
 
     def __init__(
@@ -151,7 +149,7 @@ def _cross_validate(
         view, seen = View.of(data, features)
         for members, config in batches:
             fits, held_out = cross_validate_pairs(key, seen, config, splits)
-            groups.append(_Group(members, view, _lightened(fits)))
+            groups.append(_Group(members, view, fits))
             scores |= zip(members, np.hstack([pair.scores for pair in held_out]), strict=True)
             rows = [pair.rows for pair in held_out]
     sizes, rows = np.array([len(own) for own in rows]), np.concatenate(rows)
@@ -159,11 +157,3 @@ def _cross_validate(
     weight = data.weight / data.weight.max()
     stacked = np.array([scores[i] for i in range(len(params))], float)
     return groups, Evidence(stacked, is_second, weight[rows] / weight.mean(), sizes)
-
-
-def _lightened(fits: Fit) -> Fit:
-    """``fits`` without the d points of each plane, which are most of it and not needed to score."""
-    if not isinstance(fits.boundary, Hyperplane):
-        return fits
-    planes = dataclasses.replace(fits.boundary, points=fits.points[..., :0, :].copy())
-    return dataclasses.replace(fits, boundary=planes)

@@ -13,12 +13,11 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxmpa import Config
+from jaxmpa import Config, MPAClassifierCV
 from jaxmpa.model_selection.candidates import batched, spelled_out
 from jaxmpa.model_selection.inner_folds import stratified_splits
 from jaxmpa.model_selection.stacking import Evidence, Stack
 from jaxmpa.model_selection.views import View
-from jaxmpa.tuning import MPAClassifierCV
 
 X, Y = blobs(400, 4, gap=2.0)
 TEST = blobs(2000, 4, gap=2.0, seed=1)
