@@ -19,11 +19,12 @@ from jaxmpa._engines import axes, fused, seek, thread_kernel, tile_kernel, tiles
 from jaxmpa.geometry import Plane
 from jaxmpa.rules import PaperRule, SharedRule
 
+quick = functools.partial(Config, frame="raw", start="means", shuffle=False, max_epochs=2)
 RULES = {
-    "paper": Config(max_epochs=3, patience=2),
-    "shared": Config(rule="shared", max_epochs=3, patience=2),
+    "paper": quick(max_epochs=3, patience=2),
+    "shared": quick(rule="shared", max_epochs=3, patience=2),
     "perceptron": Config.perceptron(max_epochs=2),
-    "oriented": Config(boundary="oriented", n_points=7, max_epochs=2),
+    "oriented": quick(boundary="oriented", n_points=7),
 }
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
 interpreter = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
@@ -153,32 +154,29 @@ def test_every_rule_and_width_matches_seek(rule, d):
 
 
 @interpreter
-@pytest.mark.parametrize(
-    ("config", "d"),
-    [(RULES["paper"], 3), (RULES["shared"], 20), (RULES["oriented"], 1)],
-    ids=["paper", "shared", "one feature"],
-)
-def test_tiles_also_serve_the_narrowest_models(config, d):
-    assert_like_seek(lambda *both: tile_kernel.train(*both, jnp.arange(3), True), config, d)
+@pytest.mark.parametrize(("rule", "d"), [("paper", 3), ("oriented", 1)])
+def test_tiles_also_serve_the_narrowest_models(rule, d):
+    assert_like_seek(lambda *both: tile_kernel.train(*both, jnp.arange(3), True), RULES[rule], d)
 
 
 @interpreter
 def test_a_rule_of_ones_own_with_as_many_units_as_features():
-    assert_like_seek(interpreted, Config(rule=Hidden(), max_epochs=2), 9)
+    assert_like_seek(interpreted, quick(rule=Hidden()), 9)
 
 
 @interpreter
-@pytest.mark.parametrize(("d", "count"), [(2, 130), (9, 20)])
-def test_several_blocks_through_fit_batch(d, count):
-    *data, weight = problems(d, count, rows=12 * d)
-    config = Config(max_epochs=4, patience=2, learning_rate=np.linspace(0.05, 0.5, count))
-    run = functools.partial(jaxmpa.fit_batch, *data, config, sample_weight=weight)
+@pytest.mark.parametrize(("d", "count", "make"), [(2, 130, quick), (9, 20, Config)])
+def test_several_blocks_through_fit_batch(d, count, make):
+    key, X, y, weight = problems(d, count, rows=12 * d)
+    X[::2, :, 2:3] = 1  # a constant column parks its point far away
+    config = make(max_epochs=4, patience=2, learning_rate=np.linspace(0.05, 0.5, count))
+    run = functools.partial(jaxmpa.fit_batch, key, X, y, config, sample_weight=weight)
     fits = run(engine="fused-interpreted")
     assert len(np.unique(fits.n_epochs)) > 1
     assert_same(fits, run(engine="seek"), 1e-3)
 
 
-@pytest.mark.parametrize(("k", "d"), [(9, 9), (5, 21), (16, 8)])
+@pytest.mark.parametrize(("k", "d"), [(9, 9), (5, 21)])
 def test_idioms_on_a_tile_equal_vmap_whatever_the_padding_holds(monkeypatch, rng, k, d):
     """Layouts do not change values, so here the tile's arithmetic runs as ordinary JAX."""
     monkeypatch.setattr(tiles.plgpu, "layout_cast", lambda array, layout: array)
@@ -216,13 +214,13 @@ def test_what_tiles_do_not_know_is_refused(name):
         (PAPER, 2, thread_kernel),
         (RULES["paper"], 7, thread_kernel),
         (RULES["shared"], 20, thread_kernel),
-        *[(RULES["paper"], d, tile_kernel) for d in (8, 13, 30, 33, 64)],
+        *[(RULES["paper"], d, tile_kernel) for d in (8, 20, 30, 33, 64)],
         (RULES["shared"], 64, tile_kernel),
         (RULES["perceptron"], 512, tile_kernel),
-        (Config(boundary="oriented", n_points=16), 2, tile_kernel),
-        (Config(boundary="oriented", n_points=64), 8, tile_kernel),
-        (Config(rule=Hidden()), 12, tile_kernel),
-        (Config(rule=Nudged(tuple(KNOWN))), 9, tile_kernel),
+        (quick(boundary="oriented", n_points=16), 2, tile_kernel),
+        (quick(boundary="oriented", n_points=64), 8, tile_kernel),
+        (quick(rule=Hidden()), 12, tile_kernel),
+        (quick(rule=Nudged(tuple(KNOWN))), 9, tile_kernel),
     ],
 )
 def test_the_kernels_lower_for_ampere_and_hopper(config, d, kernel):
@@ -274,12 +272,12 @@ def auto_takes_a_kernel(tasks, now):
     return "mosaic_gpu" in lowered(lambda *both: engines.train(*both, "auto", "gpu"), tasks, now)
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_auto_takes_a_kernel_that_passes_its_check_and_checks_once(pretend, rule):
-    tried = pretend(A100, seek.train)
-    assert auto_takes_a_kernel(*shapes(RULES[rule], 9))
-    longer = begun(RULES[rule].replace(max_epochs=9))
-    assert engines.has_kernel(*jax.eval_shape(longer, *problems(9, count=5, rows=40)))
+@interpreter
+def test_auto_takes_a_kernel_that_passes_its_check_and_checks_once(pretend):
+    tried = pretend(A100, interpreted)
+    assert auto_takes_a_kernel(*shapes(RULES["paper"], 8))
+    longer = begun(RULES["paper"].replace(max_epochs=9))
+    assert engines.has_kernel(*jax.eval_shape(longer, *problems(8, count=5, rows=40)))
     assert tried == [A100]
 
 

@@ -66,7 +66,9 @@ def _made_up(tasks: Task, model: Any) -> tuple[Task, Any]:
 
 
 def _begun(tasks: Task, model: Any) -> Progress:
-    return jax.vmap(begin)(model, tasks, tasks.max_epochs > 0)
+    """The progress before training, with every problem running, however good its start."""
+    now, zeros = jax.vmap(begin)(model, tasks, tasks.max_epochs > 0), 0 * tasks.max_epochs
+    return now._replace(n_epochs=zeros, running=zeros + 1)
 
 
 def _fault(device: Any, tasks: Task, model: Any) -> str | None:
