@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, cast, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import jax
 from jax import Array
@@ -50,6 +50,10 @@ class Boundary:
         """For one boundary, the score of one row: positive on the larger label's side."""
         raise NotImplementedError
 
+    def for_scoring(self) -> Self:
+        """The boundary without any large part that no score depends on."""
+        return self
+
 
 class Hyperplane(Boundary, kind="hyperplane"):
     """The plane through ``points``: ``normal · (x − origin) + shift = 0``.
@@ -72,6 +76,10 @@ class Hyperplane(Boundary, kind="hyperplane"):
     def score(self, x: Array) -> Array:
         """The displacement of ``x`` (equation 2)."""
         return displacement(Plane(self.normal, self.shift), x - self.origin)
+
+    def for_scoring(self) -> Self:
+        """The same plane, with none of its points."""
+        return dataclasses.replace(self, points=self.points[..., :0, :])
 
 
 class Weights(Boundary, kind="perceptron"):

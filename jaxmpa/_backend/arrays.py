@@ -47,7 +47,7 @@ def matmul(a: Array, b: Array) -> Array:
             if inner > columns:
                 return dot(by_rows(a)[:, None], by_rows(b.T))
             return (by_rows(a)[..., None] * by_rows(b)[None]).sum(1)
-        if max(len(a), columns) <= 4:
+        if len(a) <= 4 and columns <= 128:
             return dot(a[:, None], b.T)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
+from jaxmpa._backend import xla
 from jaxmpa._backend.arrays import take
 from jaxmpa._backend.derivatives import differentiated_as
 
@@ -16,6 +17,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 SMALL = 32
 """The largest matrix that is factorised without a library."""
+
+_SMALL_ON_GPU = 4  # there each step of an elimination is five launches, and a pass over the batch
 
 
 def unbatched_on_cpu(function: F) -> F:
@@ -40,14 +43,8 @@ def _by_library(matrix: Array) -> Array:
     return lax.linalg.triangular_solve(jnp.linalg.cholesky(matrix), eye, left_side=True, lower=True)
 
 
-def inverse_root(matrix: Array) -> Array:
-    """The inverse of the Cholesky factor of a positive definite matrix.
-
-    Small ones are eliminated in place, which ``vmap`` can batch and which costs less than a call.
-    """
+def _by_elimination(matrix: Array) -> Array:
     d = len(matrix)
-    if d > SMALL:
-        return _by_library(matrix)
     index = jnp.arange(d, dtype=jnp.uint32)[:, None]
 
     def eliminate(k: Array, both: Array) -> Array:
@@ -56,3 +53,15 @@ def inverse_root(matrix: Array) -> Array:
 
     both = jnp.concatenate([matrix, jnp.eye(d, dtype=matrix.dtype)], axis=1)
     return lax.fori_loop(np.uint32(0), np.uint32(d), eliminate, both)[:, d:]
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The inverse of the Cholesky factor of a positive definite matrix.
+
+    Small ones are eliminated in place, which ``vmap`` can batch and which costs less than a call.
+    """
+    if len(matrix) > SMALL:
+        return _by_library(matrix)
+    if xla.in_kernel() or len(matrix) <= _SMALL_ON_GPU:
+        return _by_elimination(matrix)
+    return lax.platform_dependent(matrix, cpu=_by_elimination, default=_by_library)

@@ -139,10 +139,16 @@ def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool =
     return one_kernel(fill)(empty, batch, shared)
 
 
-def map_batch(function: Callable[..., Any], batch: Any, *shared: Any, small: bool) -> Any:
-    """:func:`each`. Small problems go one by one through a kernel, and stay in the cache."""
+def map_batch(
+    function: Callable[..., Any], batch: Any, *shared: Any, small: bool, on_cpu: bool = False
+) -> Any:
+    """:func:`each`. Small problems go one by one through a kernel, and stay in the cache.
+
+    So do larger ones ``on_cpu``, but with no kernel, since library calls serve them better.
+    """
     in_turn, at_once = partial(each, function), partial(each, function, at_once=True)
-    return (one_kernel(in_turn, at_once) if small else at_once)(batch, *shared)
+    mapped = one_kernel(in_turn, at_once) if small else in_turn if on_cpu else at_once
+    return mapped(batch, *shared)
 
 
 def _goes_to_library(eqn: JaxprEqn) -> bool:

@@ -30,7 +30,7 @@ def solve_batch(batch: Problem, schedule: Schedule, *, engine: str, platform: st
     batch = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape[1:])), batch)
     n, d = batch.X.shape[1:]
     small = platform == "cpu" and d <= min(n, linalg.SMALL) and n * d <= _KERNEL_NUMBERS
-    states = xla.map_batch(_prepare, batch, schedule, small=small)
+    states = xla.map_batch(_prepare, batch, schedule, small=small, on_cpu=platform == "cpu")
     if batch.config.history:
         return jax.vmap(train_with_history)(states)
     progress = engines.train(states.task, states.progress, engine, platform)

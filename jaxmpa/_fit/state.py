@@ -72,7 +72,9 @@ def boundary_of(model: Any, state: State) -> tuple[Boundary, Array]:
     """``model`` in the caller's coordinates, all NaN if the fit failed; and the status."""
     config = state.task.config
     boundary = config.algorithm.finish(model, state.start, config)
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(boundary)]).all()
+    # A program that only scores then need not work out a hyperplane's points.
+    needed = jax.tree.leaves(boundary.for_scoring())
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in needed]).all()
     status = jnp.where((state.status == 0) & ~finite, jnp.int8(Status.BROKE_DOWN), state.status)
     return jax.tree.map(lambda leaf: jnp.where(status == 0, leaf, jnp.nan), boundary), status
 

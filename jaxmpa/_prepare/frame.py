@@ -1,6 +1,6 @@
 """The coordinates that training runs in, and the way back. None of this is in the paper."""
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -60,6 +60,7 @@ class Frame(NamedTuple):
         return [lax.broadcast_to_rank(part, points.ndim) for part in parts]
 
 
+@cache
 def round_off(dtype: DTypeLike) -> float:
     """How far, relative to its size, a computed constant may stray: 0.1 + 0.2 is not 0.3."""
     info = jnp.finfo(dtype)

@@ -16,7 +16,6 @@ from jaxmpa._batch.batch import Batch
 from jaxmpa._batch.subsets import Tables, log_odds
 from jaxmpa._fit import padding, training
 from jaxmpa._fit.problem import Problem
-from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
 from jaxmpa.model_selection.folds import Folds, Splits
 from jaxmpa.model_selection.pairs import ABSENT, Samples
@@ -106,15 +105,6 @@ def fit_pairs(
         yield piece.pair, piece.fits
 
 
-def _only_for_scoring(fits: Fit) -> Fit:
-    """``fits`` without a hyperplane's points, which are most of its size and no part of a score."""
-    if not isinstance(plane := fits.boundary, Hyperplane):
-        return fits
-    return dataclasses.replace(
-        fits, boundary=dataclasses.replace(plane, points=plane.points[:, :0])
-    )
-
-
 def cross_validate_pairs(key: Any, data: TrainingSet, config: Config, splits: Splits) -> Validated:
     """Train each pair on its own rows of each training set, and score its own test rows.
 
@@ -131,7 +121,8 @@ def cross_validate_pairs(key: Any, data: TrainingSet, config: Config, splits: Sp
     store, scored = FitStore((size, n_pairs, n_folds)), []
     for piece in _pieces(batch, data, folds, Wanted(fits=True, scores="own")):
         problem, fold = np.divmod(piece.round, n_folds)
-        store.put((problem, piece.pair, fold), _only_for_scoring(piece.fits))
+        light = dataclasses.replace(piece.fits, boundary=piece.fits.boundary.for_scoring())
+        store.put((problem, piece.pair, fold), light)
         fit, place = np.nonzero(piece.test.rows != ABSENT)
         key_ = ((piece.pair * size + problem) * n_folds + fold)[fit]
         scored.append((key_, piece.test.rows[fit, place], piece.scores[fit, 0, place]))
