@@ -2,6 +2,8 @@
 
 Each cell runs in a process of its own on freshly seeded data, so its first call is cold and its
 memory is its own. scikit-learn-intelex and Snap ML join the peers if they are installed.
+
+``--targets`` runs only the cells that have a goal, each beside the peer that the goal names.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import baselines
 import jax
 import numba_mpa
 import numpy as np
+import psutil
 from harness import (
     duration,
     gaussians,
@@ -29,8 +32,11 @@ from harness import (
     say,
     table,
 )
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, make_blobs
+from sklearn.feature_selection import RFE
 from sklearn.linear_model import Perceptron, SGDClassifier
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.svm import SVC
 
 import jaxmpa
@@ -39,10 +45,17 @@ from jaxmpa import Config
 CONFIGS = {
     "default": Config(),
     "shared": Config(rule="shared"),
+    "max_epochs=0": Config(max_epochs=0),
     "paper": Config.paper(),
     "paper, rate 0.01": Config.paper(learning_rate=0.01),
     "perceptron": Config.perceptron(max_epochs=20),
     "oriented": Config(boundary="oriented"),
+}
+ESTIMATORS = {
+    "default": jaxmpa.MPAClassifier(),
+    "shared": jaxmpa.MPAClassifier(rule="shared"),
+    "oriented": jaxmpa.CurvedMPAClassifier(),
+    "self-tuned": jaxmpa.MPAClassifierCV(),
 }
 Contender = tuple[Callable[[], Any], Callable[[Any], Any]]
 """A call to time, and the test accuracy of its result."""
@@ -52,6 +65,7 @@ class Cell(NamedTuple):
     """One measurement. ``gap`` is the distance between the classes; 0 stands for the sweep.
 
     With ``mixed``, the features are random mixtures of independent ones, as real ones tend to be.
+    An estimator fits the problems one after another, which averages over their seeds.
     """
 
     interface: str
@@ -61,39 +75,57 @@ class Cell(NamedTuple):
     d: int
     gap: float
     mixed: bool = False
+    classes: int = 2
 
     def __str__(self) -> str:
         data = f"{self.problems:,} × {self.n:,} × {self.d}, gap {self.gap}" + self.mixed * ", mixed"
-        return f"{self.interface}, {self.config}: {data if self.gap else 'the sweep'}"
+        data += f", {self.classes} classes" * (self.classes > 2)
+        sweep = "the sweep" + f" × {self.problems // SWEEP[0]}" * (self.problems > SWEEP[0])
+        return f"{self.interface}, {self.config}: {data if self.gap else sweep}"
 
 
+COLUMNS = "problems × rows × features", "warm", "compile", "peak MB", "accuracy"
 SWEEP = 500, 80, 2, 0
 QUICK = [
     Cell("fit_batch", "default", *SWEEP),
-    Cell("estimator", "default", 1, 100, 2, 2),
+    Cell("estimator", "default", 8, 100, 2, 2),
     Cell("fit_batch", "paper", *SWEEP),
     Cell("fit_batch", "paper, rate 0.01", 512, 80, 2, 1.05),
     Cell("jit(vmap(fit))", "paper", *SWEEP),
     Cell("cross_val_score", "default", 1, 200, 20, 2),
     Cell("predict", "default", 1, 100_000, 20, 2),
 ]
+TARGETS: dict[Cell, tuple[str, float | None]] = {
+    Cell("fit_batch", "paper", *SWEEP): ("Numba MPA", 1.5),
+    Cell("fit_batch", "paper", 20_000, *SWEEP[1:]): ("Numba MPA", 3),
+    Cell("fit_batch", "paper", 10_000, 80, 2, 4): ("Numba MPA", 3),
+    **{Cell("fit_batch", "paper", 1000, 200, d, 4): ("Numba MPA", 2) for d in (8, 32)},
+    Cell("fit_batch", "paper, rate 0.01", 512, 80, 2, 1.05): ("Numba MPA", 4.5),
+    Cell("fit_batch", "default", *SWEEP): ("vmapped logistic", 2),
+    Cell("fit_batch", "max_epochs=0", 1000, 200, 20, 2): ("vmapped LDA", 1),
+    **{
+        Cell("estimator", "default", 8, n, d, 2): ("LinearSVC", 1)
+        for n, d in ((100, 2), (1000, 10), (5000, 50))
+    },
+    Cell("estimator", "default", 8, 1000, 10, 3, classes=10): ("LinearSVC", None),
+    Cell("estimator", "self-tuned", 1, 1000, 8, 2): ("tuned RBF SVC", None),
+    Cell("predict", "default", 1, 100_000, 20, 2): ("NumPy", 0.8),
+}
+"""For each cell, a peer, and how many times as fast as it we aim to be."""
 FULL = [
     *QUICK,
+    *(cell for cell in TARGETS if cell not in QUICK),
     *(Cell("fit", rule, 1, n, 20, 2) for rule in ("default", "shared") for n in (10**5, 10**6)),
     *(Cell("fit", "default", 1, *shape) for shape in ((50, 2, 8), (2000, 300, 3))),
     Cell("fit", "shared", 1, 2000, 300, 3),
     Cell("fit", "paper, rate 0.01", 1, 2000, 10, 2),
-    *(
-        Cell("estimator", "default", 1, *shape)
-        for shape in ((1000, 10, 2), (5000, 50, 2), (5000, 50, 5))
-    ),
+    Cell("estimator", "default", 1, 5000, 50, 5),
     *(Cell("estimator", "default", 1, n, d, 2, True) for n, d in ((1000, 10), (5000, 50))),
     Cell("estimator", "shared", 1, 5000, 50, 2),
     Cell("estimator", "oriented", 1, 5000, 8, 2),
     *(Cell("fit_batch", "default", count, 50, 3, 2) for count in (10_000, 100_000)),
     *(Cell("fit_batch", rule, 1000, 200, 20, 1.05) for rule in ("default", "shared")),
     Cell("fit_batch", "default", 1000, 200, 8, 8),
-    Cell("fit_batch", "paper", 10_000, 80, 2, 4),
     *(
         Cell("fit_batch", "paper, rate 0.01", *shape)
         for shape in ((512, 80, 4, 1.05), (64, 300, 32, 2))
@@ -107,17 +139,49 @@ FULL = [
 ]
 
 
+def dataset(cell: Cell, seed: int) -> tuple[Any, ...]:
+    """The training rows and labels of each problem, and its test rows and labels."""
+    if not cell.gap:
+        copies = cell.problems // SWEEP[0]
+        return tuple(np.concatenate([part] * copies) for part in jaxmpa.datasets.blobs_sweep())
+    held_out = max(50, 20_000 // cell.problems)
+    if cell.classes > 2:  # each centre on an axis of its own, so every pair is ``gap`` apart
+        centres = np.eye(cell.classes, cell.d) * cell.gap / 2**0.5
+        drawn = (
+            make_blobs(cell.n + held_out, centers=centres, random_state=seed + i)
+            for i in range(cell.problems)
+        )
+        X, y = map(np.stack, zip(*drawn, strict=True))
+        return X[:, : cell.n], y[:, : cell.n], X[:, cell.n :], y[:, cell.n :]
+    X, y = gaussians(seed, cell.problems, cell.n, cell.d, cell.gap)
+    Z, z = gaussians(seed + 1, cell.problems, held_out, cell.d, cell.gap)
+    if cell.mixed:
+        mixture = np.random.default_rng(seed).normal(size=(cell.d, cell.d))
+        X, Z = X @ mixture, Z @ mixture
+    if cell.interface == "cross_val_score":  # the datasets must share their labels
+        order = np.argsort(y, axis=1, kind="stable")
+        X, y = np.take_along_axis(X, order[..., None], 1), np.sort(y)
+    return X, y, Z, z
+
+
+def in_turn(model: Any, X: Any, y: Any, Z: Any, z: Any) -> Contender:
+    """An estimator, fitted to one problem after another."""
+    models = [clone(model) for _ in X]
+    return (
+        lambda: [each.fit(*data) for each, *data in zip(models, X, y, strict=True)],
+        lambda fitted: [each.score(*data) for each, *data in zip(fitted, Z, z, strict=True)],
+    )
+
+
 def ours(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> Contender:
     """jaxmpa through the cell's interface."""
+    if cell.interface == "estimator":
+        return in_turn(ESTIMATORS[cell.config], X, y, Z, z)
     config, batch, key = CONFIGS[cell.config], keys(cell.problems), jax.random.key(0)
 
     def tested(fits: jaxmpa.Fit) -> Any:
         return jaxmpa.accuracy(fits, Z, z)
 
-    if cell.interface == "estimator":
-        curved = cell.config == "oriented"
-        model = jaxmpa.CurvedMPAClassifier() if curved else jaxmpa.MPAClassifier(rule=config.rule)
-        return lambda: model.fit(X[0], y[0]), lambda model: model.score(Z[0], z[0])
     if cell.interface == "predict":
         fits = jaxmpa.fit_batch(batch, Z, z, config)
         return lambda: jaxmpa.predict(fits, X), lambda labels: labels == y
@@ -130,17 +194,24 @@ def ours(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> Contender:
     }[cell.interface]
 
 
+def is_single(cell: Cell) -> bool:
+    """Whether the cell's problems are fitted one at a time."""
+    return cell.problems == 1 or cell.interface == "estimator"
+
+
 def estimators(cell: Cell) -> dict[str, Any]:
     """The estimators that do the cell's job."""
     if cell.config == "perceptron":
         return {"Perceptron": Perceptron(max_iter=20, tol=None, shuffle=False)}
     if cell.config == "oriented":
         return {"RBF SVC": SVC()}
+    if cell.config == "self-tuned":
+        return {"tuned RBF SVC": GridSearchCV(SVC(), {"C": np.logspace(-2, 2, 5)}, cv=3)}
     models = {name: model for name, model in baselines.LINEAR.items() if name != "Perceptron"}
     if cell.n >= 10**5:
         models["SGDClassifier"] = SGDClassifier()
     for module, name in (("sklearnex.linear_model", "intelex"), ("snapml", "Snap ML")):
-        if cell.problems == 1 and importlib.util.find_spec(module.split(".")[0]):
+        if is_single(cell) and importlib.util.find_spec(module.split(".")[0]):
             models[f"{name} logistic"] = importlib.import_module(module).LogisticRegression()
     return models
 
@@ -157,11 +228,8 @@ def peers(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> dict[str, Contender]:
             for name, model in models.items()
             if name in baselines.LINEAR
         }
-    if cell.problems == 1:
-        found: dict[str, Contender] = {
-            name: (lambda m=model: m.fit(X[0], y[0]), lambda m: m.predict(Z[0]) == z[0])
-            for name, model in models.items()
-        }
+    if is_single(cell):
+        found = {name: in_turn(model, X, y, Z, z) for name, model in models.items()}
     elif cell.problems <= 2000:
         found = {
             f"{name} loop": (functools.partial(baselines.sklearn_loop, model, X, y), tested)
@@ -169,37 +237,29 @@ def peers(cell: Cell, X: Any, y: Any, Z: Any, z: Any) -> dict[str, Contender]:
         }
     else:
         found = {}  # at a third of a millisecond a fit, a loop cannot be the fastest
+    if cell.interface == "estimator":
+        return found
     config = CONFIGS[cell.config]
     if config.frame == "raw" and config.rule == "paper":
         found["Numba MPA"] = lambda: numba_mpa.fit(X, y, config.learning_rate), tested
-    elif config.frame != "raw" and cell.interface != "estimator":
+    elif config.frame != "raw":
         found["vmapped logistic"] = lambda: baselines.vmapped_logistic(X, y), tested
         found["vmapped LDA"] = lambda: baselines.vmapped_lda(X, y), tested
     return found
 
 
-def run(cell: Cell, seed: int, seconds: float) -> tuple[float, list[str]]:
-    """The ratio against the fastest peer, and the cell's row of the table."""
-    if cell.gap:
-        X, y = gaussians(seed, cell.problems, cell.n, cell.d, cell.gap)
-        held_out = max(50, 20_000 // cell.problems)
-        data = X, y, *gaussians(seed + 1, cell.problems, held_out, cell.d, cell.gap)
-        if cell.mixed:
-            mixture = np.random.default_rng(seed).normal(size=(cell.d, cell.d))
-            data = X @ mixture, y, data[2] @ mixture, data[3]
-        if cell.interface == "cross_val_score":  # the datasets must share their labels
-            order = np.argsort(y, axis=1, kind="stable")
-            data = np.take_along_axis(X, order[..., None], 1), np.sort(y), *data[2:]
-    else:
-        data = jaxmpa.datasets.blobs_sweep()
+def run(cell: Cell, seed: int, seconds: float, peer: str | None = None) -> tuple[float, list[str]]:
+    """The ratio against ``peer``, or else the fastest one; and the cell's row of the table."""
+    data = dataset(cell, seed)
     call, score = ours(cell, *data)
     start = time.perf_counter()
     memory, _ = peak_memory(call)
     first, (_, warm, result) = time.perf_counter() - start, measure(call, seconds)
     found = {}
     for name, (peer_call, peer_score) in peers(cell, *data).items():
-        timing = measure(peer_call, seconds)
-        found[name] = timing.warm / warm, np.mean(peer_score(timing.result))
+        if peer in (None, name):
+            timing = measure(peer_call, seconds)
+            found[name] = timing.warm / warm, np.mean(peer_score(timing.result))
     ranking = sorted(found, key=lambda name: found[name][0])
     fastest, *rest = (f"{found[name][0]:.2f}× {name} ({found[name][1]:.3f})" for name in ranking)
     own = (
@@ -247,14 +307,60 @@ def cold_start() -> None:
     )
 
 
+def elimination() -> list[str]:
+    """RFE from 30 features to 5 in a new process: its time, and the programs that it compiled."""
+    X, y = load_breast_cancer(return_X_y=True)
+    programs = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, _, **about: programs.append(about) if "backend_compile" in event else None
+    )
+    timing = measure(lambda: RFE(jaxmpa.MPAClassifier(), n_features_to_select=5).fit(X, y), 0)
+    fits = sum("solve" in about["fun_name"] for about in programs)
+    return [duration(timing.first), duration(timing.warm), str(fits), str(len(programs) - fits)]
+
+
+def many_shapes(count: int) -> list[list[str]]:
+    """The resident memory of a process as it fits ``count`` tables, each of a new shape."""
+    rows = []
+    for i in range(1, count + 1):
+        X, y = gaussians(i, 1, 40 + i, 2 + i % 20, 2)
+        jaxmpa.fit(jax.random.key(0), X[0], y[0])
+        if i == 1 or i % max(count // 10, 1) == 0:
+            rows.append([str(i), f"{psutil.Process().memory_info().rss / 1e6:.0f}"])
+            say(f"{i} shapes: {rows[-1][1]} MB")
+    return rows
+
+
+def targets(only: str, seed: int) -> None:
+    """Each cell that has a goal, beside the peer that the goal names."""
+    rows = []
+    for cell, (peer, goal) in TARGETS.items():
+        if only in str(cell):
+            say(str(cell))
+            ratio, row = in_own_process(run, cell, seed, 0.4, peer)
+            verdict = "" if goal is None else f"{goal}×: {'met' if ratio >= goal else 'missed'}"
+            rows.append([*row[:-1], verdict])
+    if rows:
+        table("Targets", [*COLUMNS, "our speed against the peer (its accuracy)", "goal"], rows)
+    if only in "RFE":
+        header = ["cold", "warm", "training programs", "other programs"]
+        table("RFE from 30 features to 5, on 569 rows", header, [in_own_process(elimination)])
+
+
 def main() -> None:
     """Run the cells one after another."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="seven cells, briefly")
+    parser.add_argument("--targets", action="store_true", help="the cells that have a goal")
+    parser.add_argument("--shapes", type=int, help="only the memory after so many shapes, say 300")
     parser.add_argument("--only", default="", help="only the cells whose name holds this text")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     args = parser.parse_args()
     print(f"{machine()}; seed {args.seed}")
+    if args.shapes:
+        return table("Memory", ["shapes", "resident MB"], many_shapes(args.shapes))
+    if args.targets:
+        return targets(args.only, args.seed)
     results = []
     for cell in QUICK if args.quick else FULL:
         if args.only in str(cell):
@@ -262,8 +368,7 @@ def main() -> None:
             # The median of a slow cell needs several calls too: fresh memory makes the first dear.
             seconds = 0.1 if args.quick else 4.0 if cell.n >= 10**6 else 0.7
             results.append(in_own_process(run, cell, args.seed, seconds))
-    header = ["problems × rows × features", "warm", "compile", "peak MB", "accuracy"]
-    header += ["our speed against the fastest peer (its accuracy)", "against the others"]
+    header = [*COLUMNS, "our speed against the fastest peer (its accuracy)", "against the others"]
     table("The matrix", header, [row for _, row in sorted(results)])
     if not args.only:
         cold_start()
