@@ -71,6 +71,12 @@ def test_paper_without_a_network(run, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("*.*"))) == 7
 
 
+def test_decoding(run):
+    row = run("decoding", "--only=nilearn", "--shrink=20").splitlines()[-2].split("|")
+    assert 'rule="shared"' in row[1]
+    assert float(row[-2]) > 40  # chance is 25
+
+
 def test_one_cell_of_the_matrix():
     matrix = importlib.import_module("matrix")
     ratio, row = matrix.run(matrix.Cell("estimator", "default", 1, 60, 3, 8), seed=0, seconds=0)

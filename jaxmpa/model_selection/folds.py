@@ -72,7 +72,7 @@ class Splitter:
 
         given: Any = 5 if cv is None else cv
         self._cv: Any = (
-            StratifiedKFold(given) if isinstance(given, int | np.integer) else check_cv(given)
+            StratifiedKFold(int(given)) if isinstance(given, int | np.integer) else check_cv(given)
         )
         kind = type(self._cv)
         self._users_own = not kind.__module__.startswith("sklearn.")
