@@ -23,7 +23,11 @@ import jaxmpa
 from jaxmpa import Config
 
 KEY = jax.random.key(0)
-RULES = {"shared": Config(rule="shared"), "paper": Config()}
+RULES = {
+    "shared rule": Config(rule="shared"),
+    "shared rule, shrinkage=0.1": Config(rule="shared", shrinkage=0.1),
+    "paper's rule": Config(),
+}
 RADIUS = 2.01  # voxels: a whole sphere holds 33
 HEADER = ["", "first call", "warm", "speed-up", "accuracy", "where there is a signal"]
 
@@ -104,9 +108,7 @@ def compare(
     for name, config in RULES.items():
         first, warm, scores = measure(lambda config=config: ours(config), repeats=3)
         speed_up = f"{fastest / warm:.1f}×" if peers else ""
-        rows.append(
-            [f'rule="{name}"', duration(first), duration(warm), speed_up, *accuracies(scores[part])]
-        )
+        rows.append([name, duration(first), duration(warm), speed_up, *accuracies(scores[part])])
     table(title, HEADER, rows)
 
 
@@ -164,7 +166,7 @@ def large_job(kind: str, size: int) -> list[Any]:
         lambda event, *_, **__: events.append(event)
     )
     with contextlib.redirect_stderr(io.StringIO()) as shown:
-        memory, _ = peak_memory(lambda: job(X, *rest, RULES["shared"]))
+        memory, _ = peak_memory(lambda: job(X, *rest, RULES["shared rule"]))
     programs = events.count("/jax/core/compile/backend_compile_duration")
     bar = "yes" if "100%" in shown.getvalue() else "no"
     return [name, duration(time.perf_counter() - start), f"{memory:.0f} MB", programs, bar]

@@ -72,8 +72,8 @@ def test_paper_without_a_network(run, tmp_path, monkeypatch):
 
 
 def test_decoding(run):
-    row = run("decoding", "--only=nilearn", "--shrink=20").splitlines()[-2].split("|")
-    assert 'rule="shared"' in row[1]
+    row = run("decoding", "--only=nilearn", "--shrink=20").splitlines()[-3].split("|")
+    assert row[1].strip() == "shared rule"
     assert float(row[-2]) > 40  # chance is 25
 
 
