@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec
 
 import jaxmpa
 from jaxmpa import Config
+from jaxmpa._backend import linalg
 from jaxmpa._batch import subsets
 from jaxmpa._batch.batch import Batch
 from jaxmpa._fit import training
@@ -56,6 +57,12 @@ def test_a_whole_fit_lowers_with_one_kernel(d, config):
 def test_the_other_engines_lower(engine, d, config):
     solve = functools.partial(solve_batch, engine=engine, platform="gpu")
     assert "mosaic" not in lowered(solve, *batch_of(config, d))
+
+
+def test_a_gpu_factorises_a_batch_in_one_call_and_not_a_column_at_a_time():
+    text = lowered(jax.vmap(linalg.inverse_root), np.ones((3, 20, 20), np.float32))
+    assert "potrf" in text
+    assert "stablehlo.while" not in text
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import A100, H100, T4
+from cuda import A100, H100, T4, lowered
 
 import jaxmpa
 from jaxmpa import Config
@@ -89,6 +89,17 @@ def test_a_kernel_that_fails_its_check_sends_the_job_to_the_cpu(machine, plan_of
     machine(H100, fault="it is wrong")
     with pytest.warns(RuntimeWarning, match="it is wrong"):
         assert plan_of(jaxmpa.fit_batch, *seeds(1000, 569, 30)).platform == "cpu"
+
+
+def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, monkeypatch):
+    def lower(call, load, shape, plan, advance):
+        raise Planned(lowered(call, jax.tree.map(np.asarray, load(range(3)))))
+
+    machine(H100)
+    monkeypatch.setattr(chunks, "run", lower)
+    with pytest.raises(Planned, match="custom_call @mosaic_gpu"):
+        jaxmpa.fit_batch(*seeds(1000, 569, 30))
+    assert trial._passes.cache_info().misses == 1
 
 
 def test_cross_validation_chooses_too(machine, plan_of):

@@ -72,18 +72,15 @@ def _begun(tasks: Task, model: Any) -> Progress:
 
 
 def _fault(device: Any, tasks: Task, model: Any) -> str | None:
-    """What goes wrong with the kernel on ``device``, if anything does."""
+    """How the kernel differs from "lanes" on ``device``, if it does."""
 
     @jax.jit
     def by_both(tasks: Task, model: Any) -> tuple[Progress, Progress]:
         now = _begun(tasks, model)
         return fused.train(tasks, now), lanes.train(tasks, now, "gpu")
 
-    try:
-        with jax.default_device(device):
-            found, expected = jax.device_get(by_both(*_made_up(tasks, model)))
-    except Exception as error:  # lowering, compiling and launching each raise kinds of their own
-        return f"{type(error).__name__}: {error!s:.300}"
+    with jax.default_device(device):
+        found, expected = jax.device_get(by_both(*_made_up(tasks, model)))
     agree = np.ones(_PROBLEMS, bool)
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         agree &= np.isclose(a, b, _TOLERANCE, _TOLERANCE).reshape(_PROBLEMS, -1).all(1)
@@ -92,14 +89,24 @@ def _fault(device: Any, tasks: Task, model: Any) -> str | None:
     return None
 
 
-@functools.cache
-def _passes(device: Any, structure: Any, shapes: tuple[Any, ...]) -> bool:
-    tasks, model = structure.unflatten(shapes)
+def _exists(tasks: Task, model: Any) -> bool:
     try:
         fused.kernel_for(tasks, jax.eval_shape(_begun, tasks, model))
     except NotImplementedError:
         return False
-    if fault := _fault(device, tasks, model):
+    return True
+
+
+@functools.cache
+def _passes(device: Any, structure: Any, shapes: tuple[Any, ...]) -> bool:
+    tasks, model = structure.unflatten(shapes)
+    try:
+        if not _exists(tasks, model):
+            return False
+        fault = _fault(device, tasks, model)
+    except Exception as error:  # tracing, compiling and launching each raise kinds of their own
+        fault = f"{type(error).__name__}: {error!s:.300}"
+    if fault:
         warnings.warn(
             f"the GPU kernel for this rule with {tasks.rows.x.shape[-1]} features failed its check "
             f"on {device.device_kind}, so a slower engine is used ({fault})",
