@@ -95,7 +95,7 @@ def trainer(tasks: Any, model: Any) -> Callable[[], list[Any]]:
     start = [cp.from_dlpack(a) for a in model]
     tables = [cp.from_dlpack(a) for a in (tasks.rows.x, tasks.rows.sign, tasks.pool, config.margin)]
     settings = config.learning_rate, config.alpha, config.saturation, config.step_cap
-    numbers = np.int32(n), np.int32(config.max_epochs), *(np.float32(a[0]) for a in settings)
+    numbers = np.int32(n), np.int32(tasks.max_epochs[0]), *(np.float32(a[0]) for a in settings)
 
     def run() -> list[Any]:
         trained = [a.copy() for a in start]

@@ -5,9 +5,12 @@ import re
 from unittest import mock
 
 import jax
+import pytest
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
+
+needs_kernels = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from common import assert_same, blobs, keys
-from cuda import lowered
+from cuda import lowered, needs_kernels
 from jax.sharding import PartitionSpec
 
 import jaxmpa
@@ -42,6 +42,7 @@ def test_the_check_notices_a_default_product():
         lowered(lambda a: a @ a, np.eye(3))
 
 
+@needs_kernels
 @pytest.mark.parametrize(("d", "config"), [KERNELS[0], KERNELS[5]])
 def test_a_whole_fit_lowers_with_one_kernel(d, config):
     solve = functools.partial(solve_batch, engine="fused", platform="gpu")
@@ -102,6 +103,7 @@ def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
     assert_same(fits, expected, 1e-3)
 
 
+@needs_kernels
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["lanes", "fused"])
 @pytest.mark.parametrize(("d", "config"), KERNELS)
@@ -114,6 +116,7 @@ def test_a_gpu_matches_the_cpu(engine, d, config):
     assert np.mean(np.abs(np.asarray(fits.plane.normal) - exact).max(1) < 1e-3) > 0.95
 
 
+@needs_kernels
 @pytest.mark.gpu
 @pytest.mark.parametrize(("d", "uses_kernel"), [(2, True), (12, True), (65, False)])
 def test_the_callers_own_jit_runs_on_either_device(d, uses_kernel):

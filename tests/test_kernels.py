@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import A100, H100, T4, architectures, lowered
+from cuda import A100, H100, T4, architectures, lowered, needs_kernels
 from jax import lax
 
 import jaxmpa
@@ -27,7 +27,7 @@ RULES = {
     "oriented": quick(boundary="oriented", n_points=7),
 }
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
-interpreter = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
+pytestmark = needs_kernels
 
 # Each makes a vector like v from a matrix with a row for each point, and v.
 KNOWN = {
@@ -146,25 +146,21 @@ def assert_like_seek(train, config, d):
 interpreted = functools.partial(fused.train, interpret=True)
 
 
-@interpreter
 @pytest.mark.parametrize("d", [3, 9, 20, 33, 64])
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_and_width_matches_seek(rule, d):
     assert_like_seek(interpreted, RULES[rule], d)
 
 
-@interpreter
 @pytest.mark.parametrize(("rule", "d"), [("paper", 3), ("oriented", 1)])
 def test_tiles_also_serve_the_narrowest_models(rule, d):
     assert_like_seek(lambda *both: tile_kernel.train(*both, jnp.arange(3), True), RULES[rule], d)
 
 
-@interpreter
 def test_a_rule_of_ones_own_with_as_many_units_as_features():
     assert_like_seek(interpreted, quick(rule=Hidden()), 9)
 
 
-@interpreter
 @pytest.mark.parametrize(("d", "count", "make"), [(2, 130, quick), (9, 20, Config)])
 def test_several_blocks_through_fit_batch(d, count, make):
     key, X, y, weight = problems(d, count, rows=12 * d)
@@ -272,7 +268,6 @@ def auto_takes_a_kernel(tasks, now):
     return "mosaic_gpu" in lowered(lambda *both: engines.train(*both, "auto", "gpu"), tasks, now)
 
 
-@interpreter
 def test_auto_takes_a_kernel_that_passes_its_check_and_checks_once(pretend):
     tried = pretend(A100, interpreted)
     assert auto_takes_a_kernel(*shapes(RULES["paper"], 8))

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import A100, H100, T4, lowered
+from cuda import A100, H100, T4, lowered, needs_kernels
 
 import jaxmpa
 from jaxmpa import Config
@@ -58,6 +58,7 @@ def tables(count, n, d):
     return np.zeros(2, np.uint32), np.broadcast_to(X.astype(FLOAT), (count, n, d)), y
 
 
+@needs_kernels
 @pytest.mark.parametrize(
     ("gpu", "job", "config", "platform"),
     [
@@ -85,12 +86,14 @@ def test_fewer_cores_make_a_gpu_without_a_kernel_worthwhile(machine, plan_of):
     assert plan_of(jaxmpa.fit_batch, *seeds(10_000, 569, 30)).platform == "gpu"
 
 
+@needs_kernels
 def test_a_kernel_that_fails_its_check_sends_the_job_to_the_cpu(machine, plan_of):
     machine(H100, fault="it is wrong")
     with pytest.warns(RuntimeWarning, match="it is wrong"):
         assert plan_of(jaxmpa.fit_batch, *seeds(1000, 569, 30)).platform == "cpu"
 
 
+@needs_kernels
 def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, monkeypatch):
     def lower(call, load, shape, plan, advance):
         raise Planned(lowered(call, jax.tree.map(np.asarray, load(range(3)))))
@@ -102,6 +105,7 @@ def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, mo
     assert trial._passes.cache_info().misses == 1
 
 
+@needs_kernels
 def test_cross_validation_chooses_too(machine, plan_of):
     machine(H100)
     X, y = blobs(200, 20)
@@ -151,6 +155,7 @@ def test_small_jobs_really_run_on_the_cpu(machine):
         assert_same(found, everything(), 0)
 
 
+@needs_kernels
 def test_large_transfers_overlap_the_work_within_the_memory(machine, plan_of):
     machine(H100, H100)
     plan = plan_of(jaxmpa.fit_batch, *tables(100_000, 200, 20), memory_budget=1e9)

@@ -17,6 +17,7 @@ _NO_INDEX: tuple[Any, ...] = ((),) if jax.__version_info__ < (0, 11) else ()  # 
 
 # Mosaic lacks the first of these, and computes the rest to only a few digits.
 _UNFIT = {"floor", "ceil", "cbrt", "pow", "expm1", "log1p", "is_finite", "tanh", "sin", "cos"}
+_UNFIT |= {"sqrt"} if jax.__version_info__ < (0, 11) else set()
 
 
 def check_operations(jaxpr: Jaxpr) -> None:
