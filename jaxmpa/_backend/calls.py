@@ -15,7 +15,7 @@ from jaxmpa._backend.devices import platform_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PROGRAMS_KEPT = 24
+PROGRAMS_KEPT = 20
 """The shapes and static settings for which each :func:`program` stays compiled: the latest used."""
 
 _SETTINGS: list[Any] = [s for s in vars(jax).values() if isinstance(s, type(jax.enable_x64))]
