@@ -51,13 +51,13 @@ def sklearn_parallel(model: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _newton(X: Array, y: Array, steps: int = 8) -> Array:
     """L2-penalised logistic regression (C = 1) by Newton's method, on centred features."""
     centre = X.mean(0)
-    A = jnp.concatenate([jnp.ones_like(X[:, :1]), X - centre], axis=1)
+    A = jnp.concatenate([jnp.ones_like(X[:, :1]), X - centre[None]], axis=1)
     penalty = jnp.ones(A.shape[1]).at[0].set(1e-6)
 
     def step(_: int, w: Array) -> Array:
         p = jax.nn.sigmoid(A @ w)
-        hessian = (A.T * (p * (1 - p))) @ A + jnp.diag(penalty)
-        return w - jnp.linalg.solve(hessian, A.T @ (p - y) + penalty * w)
+        hessian = (A.T * (p * (1 - p))[None]) @ A + jnp.diag(penalty)
+        return w - jnp.linalg.solve(hessian, A.T @ (p - y.astype(p.dtype)) + penalty * w)
 
     w = jax.lax.fori_loop(0, steps, step, jnp.zeros(A.shape[1]))
     return w.at[0].add(-w[1:] @ centre)

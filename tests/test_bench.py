@@ -86,11 +86,7 @@ def test_one_cell_of_the_matrix():
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs the Pallas interpreter")
 def test_gpu(run, capsys):
-    with (
-        jax.numpy_rank_promotion("allow"),  # the peers are written for JAX's defaults
-        jax.numpy_dtype_promotion("standard"),
-        pytest.raises(SystemExit, match="0"),
-    ):
+    with pytest.raises(SystemExit, match="0"):
         run("gpu", "--interpret", "--job=sweep")
     output = capsys.readouterr().out
     assert all(part in output for part in ("| the sweep ", "100.0%", "Training alone"))

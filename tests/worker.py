@@ -46,9 +46,7 @@ def on_several_devices():
         assert_same(sharded(keys(size)), expected)
     assert_same(jax.jit(over_keys)(put(keys(320), jax.NamedSharding(mesh, split))), expected)
     explicit = jax.make_mesh((4,), ("fits",), (jax.sharding.AxisType.Explicit,))
-    ours = jax.__version_info__ >= (0, 11)  # in jax 0.10 its own error comes first
-    error = (ValueError, "Explicit mesh axes") if ours else (Exception, "sharding.*Explicit")
-    with pytest.raises(error[0], match=error[1]):
+    with pytest.raises(ValueError, match="Explicit mesh axes"):
         jax.jit(over_keys)(put(keys(320), jax.NamedSharding(explicit, split)))
     return found
 
