@@ -3,9 +3,18 @@ import numpy as np
 import pytest
 
 import jaxmpa
+from jaxmpa._backend import compiler
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_disable_most_optimizations", True)  # our own programs override it
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request, monkeypatch):
+    """Tests spend most of their time in LLVM, so only those marked ``optimised`` get all of it."""
+    if not request.node.get_closest_marker("optimised"):
+        monkeypatch.setitem(compiler._OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from jaxmpa._engines import epoch, vectors
 from jaxmpa._fit.problem import Problem
 from jaxmpa._fit.program import solve_batch
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture
 def another_compiler():

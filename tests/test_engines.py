@@ -13,6 +13,8 @@ from jaxmpa import Config
 from jaxmpa._backend import arrays, draws, xla
 from jaxmpa._engines import lanes, scalars, vectors
 
+pytestmark = pytest.mark.optimised
+
 CASES = {
     "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
     "default": (3, Config()),

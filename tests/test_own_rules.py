@@ -16,6 +16,8 @@ from jaxmpa._engines import graph, scalars, vectors
 from jaxmpa.geometry import Plane
 from jaxmpa.rules import PaperRule, SharedRule
 
+pytestmark = pytest.mark.optimised
+
 # Each makes a vector from a matrix and a vector. The fast paths must know the first group.
 KNOWN = {
     "int32 index": lambda A, v: v * v[jnp.argmin(v)],

@@ -9,6 +9,8 @@ from common import KEY, assert_same, blobs, keys
 import jaxmpa
 from jaxmpa import Config
 
+pytestmark = pytest.mark.optimised
+
 
 def pool_of(X, y, config):
     """The fit's random members, which the oracle cannot draw for itself, as rows of X."""

@@ -10,6 +10,8 @@ from jaxmpa import Config
 from jaxmpa._engines import lanes, shortlists
 from jaxmpa.rules import PaperRule, SharedRule
 
+pytestmark = pytest.mark.optimised
+
 
 class EveryRow(PaperRule):
     """A rule that has a score of its own inherits no bound."""
