@@ -6,6 +6,7 @@ import pytest
 from common import KEY, assert_same, blobs, keys
 from sklearn.covariance import OAS
 from sklearn.datasets import load_breast_cancer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -45,10 +46,11 @@ def test_the_ridge_is_the_usual_one_unless_another_separates_better(x64, rng):
     X += 0.5 * X[:, :1]
     residuals = X - np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])[y]
     usual = OAS(assume_centered=True).fit(residuals / residuals.std(0)).shrinkage_
+    chosen, given = (Config(max_epochs=0, shrinkage=s) for s in (None, usual))
+    assert_same(*(jaxmpa.fit(KEY, X, y, config).plane for config in (chosen, given)), 1e-7)
     faint = np.column_stack([20 * X[:, 0], 20 * X[:, 0] + X[:, 1] + y, X[:, 2:]])
-    for rows, shrinkage, tolerance in ((X, usual, 1e-7), (faint, 0.0, 0.02)):
-        chosen, given = (Config(max_epochs=0, shrinkage=s) for s in (None, shrinkage))
-        assert_same(*(jaxmpa.fit(KEY, rows, y, c).plane for c in (chosen, given)), tolerance)
+    (w,) = LinearDiscriminantAnalysis().fit(faint, y).coef_
+    assert_same(jaxmpa.fit(KEY, faint, y, chosen).plane.normal, w / np.linalg.norm(w), 2e-3)
 
 
 @pytest.mark.parametrize("shrinkage", [-0.1, 1.5, np.nan])

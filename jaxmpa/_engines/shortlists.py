@@ -27,10 +27,14 @@ _NET_DRIFT = 0.5  # of the distance travelled, since the two classes pull agains
 _FIRST_REACH = 0.25  # at most: a model that moves faster soon settles
 _WIDENING = 3
 _ROUNDING = 1e-5  # of drift
+_KERNEL_NUMBERS = 1 << 16  # in the rows of a problem that is listed in a kernel
 
 
 class _Watch(NamedTuple):
-    """A model, where it began, and what is left of its squared reach at its farthest so far."""
+    """A model, and where it began. ``room`` is the least that its drift has left of ``reach``.
+
+    Both are squares. ``n_rows`` counts all the live rows, listed or not.
+    """
 
     model: Any
     landmark: Any
@@ -90,9 +94,8 @@ def _shortlisted(capacity: int, problem: tuple[Task, Progress, Array]) -> tuple[
 
     # A list is padded with the row that is safest, since lanes run as far as their longest.
     order = jnp.arange(capacity, dtype=jnp.int32)
-    order = xla.stored(
-        jnp.where(order < count, ranked(listed)[:capacity], lax.argmax(slack, 0, "int32"))
-    )
+    safest = lax.argmax(slack, 0, "int32")
+    order = xla.stored(jnp.where(order < count, ranked(listed)[:capacity], safest))
     rows = jax.tree.map(lambda table: table[order], rows)
     places = (2 * order + (rows.sign < 0).astype(jnp.int32)).astype(jnp.uint32)
     n_rows = task.n_rows.astype(reach.dtype)
@@ -103,15 +106,12 @@ def _shortlisted(capacity: int, problem: tuple[Task, Progress, Array]) -> tuple[
 
 
 def train(run: Train, tasks: Task, now: Progress, capacity: int) -> Progress:
-    """``run(tasks, now)`` on lists of at most ``capacity`` rows; who needs more is left running."""
+    """``run(tasks, now)`` on lists of at most ``capacity`` rows; the others are left running."""
     assert tasks.pool is not None
     config, (size, n_slots, _, d) = tasks.config, tasks.pool.shape
     watched = altered(config, rule=_Watched(config.algorithm, n_slots), boundary="hyperplane")
-    pool, shortlisted = (
-        tasks.pool.reshape(size, -1, d),
-        xla.traced_once(partial(_shortlisted, capacity)),
-    )
-    small = tasks.rows.x[0].size <= 1 << 16
+    pool, small = tasks.pool.reshape(size, -1, d), tasks.rows.x[0].size <= _KERNEL_NUMBERS
+    shortlisted = xla.traced_once(partial(_shortlisted, capacity))
 
     def attempt(carry: tuple[Progress, Array, Array]) -> tuple[Progress, Array, Array]:
         now, reach, hopeful = carry
