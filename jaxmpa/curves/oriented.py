@@ -19,7 +19,7 @@ _SLIDE = 6.0  # of a point towards the rows that it gets right, against its step
 _NEAR = 0.1  # a squared distance within which one row must not fling a point about
 _TURN = 2.0  # of its normal, likewise
 _LEAST_RELEVANCE = 0.02  # of the mean, so that a feature that was passed over can come back
-_CAUTION = 0.015  # of the rate, for a curve that began by doing worse than its plane
+_CAUTION = 0.04  # of the rate, for a curve that began by doing worse than its plane
 _CLUSTERED = 512  # rows that place the starting points
 _LLOYD_STEPS = 2
 
@@ -120,10 +120,10 @@ class OrientedRule(CurveRule[Facets]):
 
     defaults: ClassVar[dict[str, Any]] = {
         **CurveRule.defaults,
-        "learning_rate": 0.7,
+        "learning_rate": 0.5,
         "max_epochs": 20,
         "margin": 0.6,  # a wide one keeps the points from closing in on single noisy rows
-        "saturation": 1.0,
+        "saturation": 0.6,
     }
     required_gain: ClassVar[float] = 3.0  # it can fit more noise than a height curve
 

@@ -26,7 +26,7 @@ _PRESETS = {
     ],
 }
 # Averaging the folds smooths out a short, hasty training, and held-out rows stand guard over it.
-_BRISK = {"max_epochs": 6, "learning_rate": 1.2, "keep": "last"}
+_BRISK = {"max_epochs": 6, "learning_rate": 1.2, "saturation": 1.0, "keep": "last"}
 _FIELDS = [field.name for field in dataclasses.fields(Config)]
 
 
