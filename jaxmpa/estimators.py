@@ -62,20 +62,19 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"{name} must be one value, not {value!r}; try GridSearchCV")
         return {k: v for k, v in values.items() if not (isinstance(v, str) and v == "auto")}
 
-    def _features(self, X: Any, **options: Any) -> np.ndarray:
+    def _features(self, X: Any, reset: bool, check_finite: bool) -> np.ndarray:
         inputs.refuse_sparse(X, "X")
         X = inputs.as_array(X, "X") if isinstance(X, np.ma.MaskedArray) else X
-        ready = _is_float_table(X)
-        if ready and not options.get("ensure_all_finite", True):  # then there is nothing to check
-            options = {"skip_check_array": True}
-        return np.asarray(validate_data(self, X, dtype=_FLOATS, **options))
+        options: dict[str, Any] = {"dtype": _FLOATS, "ensure_all_finite": check_finite}
+        ready = _is_float_table(X) and not check_finite  # then there is nothing to convert
+        return np.asarray(validate_data(self, X, reset=reset, skip_check_array=ready, **options))
 
     def _live_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X = self._features(X, ensure_all_finite=False)
+        X = self._features(X, reset=True, check_finite=False)
         y = np.asarray(y)
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
         weight = np.ones(len(X))
@@ -122,7 +121,7 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
     def _by_blocks(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
         """``function`` of the checked rows, a block at a time, since pairs can be many."""
         check_is_fitted(self, "classes_")
-        X = self._features(X, reset=False, ensure_all_finite=not self._scores_check_finite)
+        X = self._features(X, reset=False, check_finite=not self._scores_check_finite)
         step = max(_BLOCK_SCORES // math.comb(len(self.classes_), 2), 1)
         return np.concatenate([function(X[i : i + step]) for i in range(0, len(X), step)])
 

@@ -21,7 +21,7 @@ CASES = {
     "default, arrays in lanes": (8, Config(max_epochs=4)),
     "shared": (4, Config(rule="shared")),
     "perceptron": (2, Config.perceptron(max_epochs=9)),
-    "oriented": (2, Config(boundary="oriented", n_points=5, max_epochs=4)),
+    "oriented": (2, Config(boundary="oriented", n_points=5, max_epochs=4, keep="last")),
     "spline": (2, Config(boundary="spline", max_epochs=4)),
 }
 
