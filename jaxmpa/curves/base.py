@@ -37,14 +37,17 @@ class CurveRule(Rule[Model]):
         frame, rows = frames.choose("raw" if config.frame == "raw" else "scaled", rows, span=False)
         if config.frame == "whitened":
             white, white_rows = frames.whitened(*frames.spanned(frame, rows), config.shrinkage)
-            assert white.forward is not None
-            normal, offset = bisector(white_rows, white, config.start).plane
-            normal = matmul(white.forward, normal)
+            assert white.forward is not None and white.spread is not None
+            found = bisector(white_rows, white, config.start)
+            normal = matmul(white.forward, found.plane.normal)
             length = jnp.sqrt(dot(normal, normal) + TINY)
-            plane = Plane(normal / length, offset / length)
+            plane = Plane(normal / length, found.plane.offset / length)
+            # Of the margin's unit, only the classes' evenness holds outside the white frame.
+            evenness = found.margin_unit / white.spread if config.start == "prior" else 1.0
+            found = found._replace(plane=plane, margin_unit=evenness)
         else:
-            plane = bisector(rows, frame, config.start).plane
-        return Start(frame), rows, self.lay_out(plane, rows, config.n_points)
+            found = bisector(rows, frame, config.start)
+        return Start(frame, found), rows, self.lay_out(found.plane, rows, config.n_points)
 
 
 def step_length(mistake: Mistake, config: Settings, share: Array | float = 1.0) -> Array:

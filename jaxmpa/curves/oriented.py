@@ -20,6 +20,8 @@ _NEAR = 0.1  # a squared distance within which one row must not fling a point ab
 _TURN = 2.0  # of its normal, likewise
 _LEAST_RELEVANCE = 0.02  # of the mean, so that a feature that was passed over can come back
 _CAUTION = 0.04  # of the rate, for a curve that began by doing worse than its plane
+_CLEAR_LEAD = 0.2  # of the rows, by which a curve that beats its plane earns twice the rate
+_HEAD_START = 0.25  # of the root of its errors, that the plane is given
 _CLUSTERED = 512  # rows that place the starting points
 _LLOYD_STEPS = 2
 
@@ -33,7 +35,7 @@ class Facets(NamedTuple):
 
     The stretch is 0 for a feature that never varies. Scores are multiplied by ``sharpness`` in
     training, which narrows the margin as much. ``credit`` is the starting plane's count of errors,
-    less the curve's in its first ``epoch``.
+    less a head start, and less the curve's errors in its first ``epoch``.
     """
 
     points: Array
@@ -136,22 +138,26 @@ class OrientedRule(CurveRule[Facets]):
         sharpness = narrowing / (jnp.maximum(stretch.sum(), 1) / _USUAL_FEATURES) ** 0.25
         normals = jnp.broadcast_to(plane.normal, points.shape)
         errors = (rows.sign * displacement(plane, rows.x.T) < 0).sum(dtype=points.dtype)
-        return Facets(points, normals, stretch, sharpness, errors, jnp.zeros_like(errors))
+        credit = errors - _HEAD_START * jnp.sqrt(errors)
+        return Facets(points, normals, stretch, sharpness, credit, jnp.zeros_like(errors))
 
     def score(self, model: Facets, x: Array) -> Array:
         """See :class:`Blend`."""
         return Blend.of(model.points, model.normals, x * model.stretch).score * model.sharpness
 
     def begin_epoch(self, model: Facets, epoch: Epoch, config: Settings) -> tuple[Facets, Array]:
-        """Weigh the features anew, and slow down a curve that is likely to learn only noise.
+        """Weigh the features anew, and set the pace by how the curve began against its plane.
 
         Training errors cannot tell, since a curve can learn rows by heart. But in the first epoch
         each row was new to it, so its errors then are a fair match for the plane's.
-        ``step_budget=None`` lifts this limit too.
+        One that lost is likely to learn only noise. ``step_budget=None`` keeps the rate as it is.
         """
         rate = config.learning_rate * math.sqrt(len(model.points) / _USUAL_POINTS)
         if config.step_budget is not None:
-            rate = jnp.where(model.credit < 0, _CAUTION * rate, rate)
+            haste = 1 + jnp.minimum(
+                jnp.sign(model.epoch) * model.credit / (_CLEAR_LEAD * epoch.n_rows), 1
+            )
+            rate *= jnp.where(model.credit < 0, _CAUTION, haste)
         return _restretched(model)._replace(epoch=model.epoch + 1), rate
 
     def update(self, model: Facets, mistake: Mistake, config: Settings) -> Facets:
