@@ -168,7 +168,7 @@ class Batch(NamedTuple):
     ) -> Any:
         """``program(load(indices), schedule, *shared)`` for every flat index of ``shape``."""
         static = {"engine": self.options.get("engine", "auto"), "platform": plan.platform}
-        resident = once_per_device(shared)
+        resident = once_per_device(shared) if shared else tuple
 
         def call(chunk: Any) -> Any:
             return program(chunk, self.schedule, *resident(), **static)

@@ -129,9 +129,8 @@ def run(
     size = math.prod(shape)
     launch, count = _launcher(program, load, plan, size), -(-size // plan.chunk)
     if plan.brief:  # waking a thread is dear, so nothing waits for a result
-        parts = [launch(0)]
-        if count > 1:
-            parts += _threads(plan.workers).map(with_these_settings(launch), range(1, count))
+        others = _threads(plan.workers).map(with_these_settings(launch), range(1, count))
+        parts = [launch(0), *others]
         advance(size)
         return _join_on_device(parts, shape, plan)
     with contextlib.closing(_in_order(launch, count, plan)) as results:  # type: ignore[arg-type]

@@ -19,7 +19,7 @@ def _sample(X: np.ndarray, live: np.ndarray | None = None) -> np.ndarray:
     places = np.linspace(0, 1, n, endpoint=False) + 0.5 / n if n <= 9 else _PLACES[: 9 + n // 64]
     rows = (places * n).astype(int)
     if live is None or live[..., rows].all():
-        few = X[..., rows, :]
+        few = X.take(rows, -2) if X.flags.c_contiguous else X[..., rows, :]  # take would copy X
     else:
         ranks = (places * live.sum(-1, keepdims=True)).astype(int)
         rows = np.take_along_axis(np.argsort(~live, stable=True), ranks, -1)
@@ -52,6 +52,19 @@ def _is_blurred(column: np.ndarray, dtype: np.dtype[Any]) -> bool:
     return bool(2 * distorted[exact != 0].sum() > np.count_nonzero(exact))
 
 
+def _suspects(few: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """The indices of the columns in whose sample two values lie close, or one very near zero."""
+    flat = few.ravel()  # much faster than short rows; a pair across two columns does no harm
+    sizes, gaps = np.abs(flat[1:]), np.abs(flat[1:] - flat[:-1])
+    places = np.flatnonzero(gaps < 16 * np.finfo(dtype).eps * sizes + _FAINT)
+    sizes, gaps = sizes[places], gaps[places]
+    real = (gaps > 1e-14 * sizes) | (sizes > 1e5) | ((sizes > 0) & (sizes < _FAINT))
+    if not real.any():
+        return places[:0]
+    columns = np.unique((places[real] + 1) // few.shape[-1])
+    return np.transpose(np.unravel_index(columns, few.shape[:-1]))
+
+
 def is_lost(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) -> np.ndarray:
     """For each problem of ``X (..., n, d)``: would rounding to ``dtype`` blur a column?"""
     if isinstance(X, jax.Array) or (X.dtype.kind == "f" and X.itemsize <= dtype.itemsize):
@@ -62,12 +75,7 @@ def is_lost(X: AnyArray, weight: AnyArray | None, dtype: np.dtype[Any]) -> np.nd
         live, X = np.broadcast_to(live, shape), np.broadcast_to(X, (*shape, X.shape[-1]))
     lost = np.zeros(X.shape[:-2], bool)
     with np.errstate(all="ignore"):
-        # A column is read in full only if two sampled values lie close, or one is very near zero.
-        few = _sample(X, live)
-        sizes, gaps = np.abs(few[..., 1:]), np.diff(few)
-        close = (gaps < 32 * np.finfo(dtype).eps * sizes) & ((gaps > 1e-14 * sizes) | (sizes > 1e5))
-        suspect = close | ((sizes > 0) & (sizes < _FAINT))
-        for *problem, column in np.argwhere(suspect.any(-1)) if suspect.any() else ():
+        for *problem, column in _suspects(_sample(X, live), dtype):
             values = X[(*problem, slice(None), column)]
             values = values if live is None else values[live[tuple(problem)]]
             lost[tuple(problem)] |= len(values) > 0 and _is_blurred(values, dtype)
