@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmpa._backend.arrays import TINY, as_floats, dot, least, matmul, put, root, take, unit
+from jaxmpa._backend.arrays import TINY, as_floats, dot, least, matmul, root, unit
 from jaxmpa._backend.calls import jit
+from jaxmpa._backend.indexing import put, take
 
 _FAR = 1e18  # past any raw feature, and float32 can still square it
 

@@ -10,7 +10,7 @@ from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa._backend import arrays, draws, xla
+from jaxmpa._backend import arrays, draws, indexing, xla
 from jaxmpa._engines import lanes, scalars, vectors
 
 pytestmark = pytest.mark.optimised
@@ -114,9 +114,9 @@ def test_a_schedule_multiplies_the_rate():
 def test_entry_by_entry_form_equals_vmap(rng):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row = arrays.take(A, k)
+        row = indexing.take(A, k)
         return (
-            arrays.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
+            indexing.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
             row[1:].sum(),
             jnp.ones(2),
         )
@@ -132,8 +132,8 @@ def test_entry_by_entry_form_equals_vmap(rng):
 def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
     def function(A, v):
         k = jaxmpa.geometry.nearest(A, v)
-        row, sums = arrays.take(A, k), arrays.dot(A, v)
-        B = arrays.put(jnp.where(A > 0, A, sums[:, None] * row[None]), k, v / v.sum())
+        row, sums = indexing.take(A, k), arrays.dot(A, v)
+        B = indexing.put(jnp.where(A > 0, A, sums[:, None] * row[None]), k, v / v.sum())
         return B, B.max(0), B.T @ sums  # the last two have no form of their own
 
     def by_columns(*args):

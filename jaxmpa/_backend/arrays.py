@@ -1,4 +1,4 @@
-"""Products and indexing, in full precision and in the forms that XLA runs best."""
+"""Products and other array operations, in full precision and in the forms that XLA runs best."""
 
 import functools
 from collections.abc import Callable
@@ -120,16 +120,6 @@ def over_largest(weights: Any) -> Any:
     """NumPy or JAX weights divided by the largest along the last axis, if that is positive."""
     largest = weights.max(-1, keepdims=True)
     return weights / weights.__array_namespace__().where(largest > 0, largest, 1)
-
-
-def take(rows: Array, k: Array) -> Array:
-    """``rows[k]``, without the wrap-around of negative indices that slows a loop."""
-    return lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False)
-
-
-def put(rows: Array, k: Array, row: Array) -> Array:
-    """``rows`` with row ``k`` replaced."""
-    return lax.dynamic_update_index_in_dim(rows, row, k, 0, allow_negative_indices=False)
 
 
 def least(sizes: Array) -> Array:

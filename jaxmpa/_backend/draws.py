@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import put, take
+from jaxmpa._backend.indexing import put, take
 
 _ROUNDS = 8
 _SHUFFLE, _MEMBERS = 0, 1 << 16  # the first counter of each stream

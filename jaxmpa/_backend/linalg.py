@@ -10,8 +10,8 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import take
 from jaxmpa._backend.derivatives import differentiated_as
+from jaxmpa._backend.indexing import take
 
 F = TypeVar("F", bound=Callable[..., Any])
 

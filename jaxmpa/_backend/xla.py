@@ -14,6 +14,7 @@ from jax.custom_batching import sequential_vmap
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxmpa._backend import compiler
+from jaxmpa._backend.indexing import put, take
 from jaxmpa._backend.primitives import IN_KERNELS
 
 T = TypeVar("T")
@@ -106,14 +107,12 @@ def _guarded(access: Callable[..., Array], table: Array, *args: Array) -> Array:
 
 def entry(tables: T, index: Array) -> T:
     """Entry ``index``, which is not negative, of each array of ``tables``."""
-    take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda table: _guarded(take, table, index), tables)
 
 
 def with_entry(tables: T, index: Array, values: T) -> T:
     """``tables`` with that entry replaced."""
-    put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
-    return jax.tree.map(lambda table, value: _guarded(put, table, value, index), tables, values)
+    return jax.tree.map(lambda table, value: _guarded(put, table, index, value), tables, values)
 
 
 def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool = False) -> Any:

@@ -41,10 +41,10 @@ def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
         many_small = len(now.running) >= lanes.FEWEST_LANES and lanes.is_small(tasks, now)
         engine = "lanes" if many_small else "seek"
     n_rows, listed = tasks.rows.x.shape[1], platform == "cpu" and shortlists.applies(tasks, now)
+    if engine == "seek" and listed:
+        return shortlists.train(seek.train, tasks, now, n_rows)
     if engine == "seek":
-        return (
-            shortlists.train(seek.train, tasks, now, n_rows) if listed else seek.train(tasks, now)
-        )
+        return seek.train(tasks, now)
     if engine.startswith("fused"):
         return _fused().train(tasks, now, interpret=engine != "fused")
 

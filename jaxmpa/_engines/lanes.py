@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import take
 from jaxmpa._backend.draws import ranked
+from jaxmpa._backend.indexing import take
 from jaxmpa._engines import graph, scalars
 from jaxmpa._engines.epoch import Driver, Progress, Task, visit
 

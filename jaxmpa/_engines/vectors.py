@@ -89,11 +89,11 @@ def _apply(eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
             return [Columns(xla.stored(_padded(*arrays))[None], m)]
         case "broadcast_in_dim", [(d,), (1, width)] if width == d:
             return [Columns(xla.stored(*arrays)[:, None], 1)]
-        case "dynamic_slice", [(m, d), (), (), (1, width)] if width == d:  # arrays.take
+        case "dynamic_slice", [(m, d), (), (), (1, width)] if width == d:  # indexing.take
             # Read at once, or the matrix could not be updated in place.
             read = functools.partial(lax.dynamic_index_in_dim, axis=1, allow_negative_indices=False)
             return [Columns(xla.stage(read)(arrays[0], _clamped(arrays[1], m)), 1)]
-        case "dynamic_update_slice", [(m, d), (1, width), *_] if width == d:  # arrays.put
+        case "dynamic_update_slice", [(m, d), (1, width), *_] if width == d:  # indexing.put
             put = lax.dynamic_update_index_in_dim
             return [
                 Columns(

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import dot, put, take
+from jaxmpa._backend.arrays import dot
+from jaxmpa._backend.indexing import put, take
 from jaxmpa._prepare import outliers
 from jaxmpa._prepare.rows import Rows
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import TINY, dot, for_each, matmul, take
+from jaxmpa._backend.arrays import TINY, dot, for_each, matmul
+from jaxmpa._backend.indexing import take
 from jaxmpa._backend.linalg import inverse_root
 from jaxmpa._prepare.rows import Rows
 

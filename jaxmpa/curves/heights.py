@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa._backend.arrays import dot, matmul, put, take
+from jaxmpa._backend.arrays import dot, matmul
+from jaxmpa._backend.indexing import put, take
 from jaxmpa._prepare.rows import Rows
 from jaxmpa.boundaries import Boundary
 from jaxmpa.curves.base import CurveRule, step_length

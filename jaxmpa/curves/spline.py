@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmpa._backend.arrays import dot, take
+from jaxmpa._backend.arrays import dot
+from jaxmpa._backend.indexing import take
 from jaxmpa.curves.heights import HeightCurve
 
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmpa._backend.arrays import TINY, as_floats, dot, take
+from jaxmpa._backend.arrays import TINY, as_floats, dot
 from jaxmpa._backend.calls import jit
+from jaxmpa._backend.indexing import take
 from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import draw_pool
 from jaxmpa.boundaries import Hyperplane
