@@ -21,7 +21,7 @@ _TURN = 2.0  # of its normal, likewise
 _LEAST_RELEVANCE = 0.02  # of the mean, so that a feature that was passed over can come back
 _CAUTION = 0.04  # of the rate, for a curve that began by doing worse than its plane
 _CLEAR_LEAD = 0.2  # of the rows, by which a curve that beats its plane earns twice the rate
-_HEAD_START = 0.25  # of the root of its errors, that the plane is given
+_HEAD_START = 0.5  # of the root of its errors, that the plane is given
 _CLUSTERED = 512  # rows that place the starting points
 _LLOYD_STEPS = 2
 
