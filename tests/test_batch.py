@@ -149,7 +149,9 @@ def test_the_bar_shows_only_on_long_runs(monkeypatch, capsys):
     assert "11/11" in capsys.readouterr().err
 
 
-def test_ctrl_c_drops_the_chunks_not_yet_started():
+def test_ctrl_c_drops_the_chunks_not_yet_started(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, release = [], threading.Event()
 
     def program(flat):

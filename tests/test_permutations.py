@@ -147,7 +147,9 @@ def null_designs():
             "y": [rng.permutation(n) % 2 for n in lengths],
         },
     )
-    by_subject = {"y": SUBJECT % 2, "groups": SUBJECT, "cv": GroupKFold(3)}
+    # Folds of whole groups are balanced for some labellings only, so each study draws its own.
+    diagnoses = rng.permuted(np.tile(np.arange(ROWS // 3) % 2, (COUNT, 1)), axis=1)
+    by_subject = {"y": diagnoses[:, SUBJECT], "groups": SUBJECT, "cv": GroupKFold(3)}
     yield "whole groups", {"X": noise[0] + 2 * noise[1][:, SUBJECT], **by_subject}
 
 
