@@ -117,7 +117,7 @@ def _by_length(tasks: Task, wanted: Array) -> Array:
     if tasks.places is None and tasks.rows.weight is None:
         return ranked(wanted)
     share = tasks.n_rows.astype(jnp.float32) / (tasks.rows.x.shape[1] + 1)
-    tiers = (_TIERS * jnp.sqrt(share)).astype(jnp.int32)
+    tiers = jnp.minimum((_TIERS * jnp.sqrt(share)).astype(jnp.int32), _TIERS - 1)  # may round up
     grid = (tiers[None] == jnp.arange(_TIERS, dtype=jnp.int32)[:, None]) & wanted[None]
     return ranked(grid.ravel())[: len(wanted)] % len(wanted)
 
