@@ -19,10 +19,17 @@ RULES = pytest.mark.parametrize("rule", ["paper", "shared"])
 MOSTLY_PAPER = pytest.mark.parametrize("rule", ["paper", *further("shared")])
 
 
+def deviations(X, y):
+    """Within the classes, with four rows' worth of the overall ones."""
+    means = np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])
+    within, n = (X - means[y]).var(0), len(y)
+    return np.sqrt(((n - 2) * within + 4 * (within + means.var(0))) / (n + 2))
+
+
 def discriminant(X, y, shrinkage):
     """Its weights for the log odds of new rows, and its centre, by a plain inverse."""
     means = np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])
-    scale = (X - means[y]).std(0)
+    scale = deviations(X, y)
     S, delta = np.cov((X - means[y]) / scale, rowvar=False, bias=True), np.diff(means, axis=0)[0]
     H = np.linalg.inv((1 - shrinkage) * S + (shrinkage + 1e-4) * np.eye(len(S)))
     w = H @ (delta / scale)
@@ -34,8 +41,9 @@ def discriminant(X, y, shrinkage):
 
 @pytest.mark.parametrize("shrinkage", [0.0, 0.3, 1.0])
 def test_the_start_is_the_shrunk_discriminant(x64, rng, shrinkage):
+    """These classes lie so far apart that the start has no errors, and is not tilted."""
     y = (rng.random(200) < 0.25).astype(int)
-    X = (rng.normal(size=(200, 4)) + y[:, None]) @ rng.normal(size=(4, 4)) * [1, 10, 100, 1000]
+    X = (rng.normal(size=(200, 4)) + 30 * y[:, None]) @ rng.normal(size=(4, 4)) * [1, 10, 100, 1000]
     w, centre = discriminant(X, y, shrinkage)
     log_odds = (X - centre) @ w + np.log(y.sum() / (1 - y).sum())
     fit = jaxmpa.fit(KEY, X, y, Config(max_epochs=0, shrinkage=shrinkage))
@@ -46,8 +54,8 @@ def test_the_ridge_is_the_usual_one_unless_another_separates_better(x64, rng):
     X, y = blobs(200, 4)
     X += 0.5 * X[:, :1]
     residuals = X - np.stack([X[y == 0].mean(0), X[y == 1].mean(0)])[y]
-    usual = OAS(assume_centered=True).fit(residuals / residuals.std(0)).shrinkage_
-    chosen, given = (Config(max_epochs=0, shrinkage=s) for s in (None, usual))
+    usual = OAS(assume_centered=True).fit(residuals / deviations(X, y)).shrinkage_
+    chosen, given = (Config(max_epochs=0, shrinkage=s, start="means") for s in (None, usual))
     assert_same(*(jaxmpa.fit(KEY, X, y, config).plane for config in (chosen, given)), 1e-7)
     faint = np.column_stack([20 * X[:, 0], 20 * X[:, 0] + X[:, 1] + y, X[:, 2:]])
     (w,) = LinearDiscriminantAnalysis().fit(faint, y).coef_
@@ -74,13 +82,18 @@ def test_a_raw_table_against_a_scaled_svm(rule):
 
 
 @RULES
-def test_training_beats_the_start_on_skewed_data(rng, rule):
+def test_the_tilt_and_training_each_beat_the_bisector_on_skewed_data(rng, rule):
     X, w = np.exp(rng.normal(size=(12, 4096, 20))), np.cos(1.7 * np.arange(20))
     y = X @ w - 1.65 * w.sum() > 2
-    config = Config(rule=rule, learning_rate=np.array([[0.0], [Config().learning_rate]]))
-    fits = jaxmpa.fit_batch(keys(12), X[:, :2048], y[:, :2048], config)
-    start, trained = jaxmpa.accuracy(fits, X[:, 2048:], y[:, 2048:]).mean(1)
-    assert trained > max(start + 0.005, 0.985 if rule == "shared" else 0.965)
+
+    def before_and_after(start):
+        config = Config(rule=rule, start=start, learning_rate=np.array([[0.0], [0.1]]))
+        fits = jaxmpa.fit_batch(keys(12), X[:, :2048], y[:, :2048], config)
+        return jaxmpa.accuracy(fits, X[:, 2048:], y[:, 2048:]).mean(1)
+
+    (bisector, trained), (tilted, both) = map(before_and_after, ("means", "prior"))
+    assert trained > bisector + 0.005
+    assert both >= tilted > max(bisector + 0.005, 0.985)
 
 
 @MOSTLY_PAPER
@@ -98,7 +111,8 @@ def test_points_lie_on_the_plane(rng, rule, shape):
 
 def test_the_earliest_epoch_that_earns_its_place_is_kept_and_patience_ends_the_rest():
     X, y = blobs(batch=(30,))
-    fits = jaxmpa.fit_batch(keys(30), X, y, Config(history="epoch", patience=3))
+    X = np.exp(X)  # which misleads the bisector
+    fits = jaxmpa.fit_batch(keys(30), X, y, Config(history="epoch", patience=3, start="means"))
     errors = np.asarray(fits.history.errors)
     to_beat = errors[:, :1] - np.sqrt(errors[:, :1]) / 2
     best = np.hstack([to_beat, errors[:, 1:]]).argmin(1)

@@ -157,7 +157,7 @@ def test_a_class_weight_moves_the_plane_on_few_rows(make, n_train, wish):
 )
 def test_neither_chance_nor_a_balanced_imbalance_moves_the_plane(make, rng, counts, weights):
     y = np.repeat([0, 1], counts)
-    X = rng.normal(size=(len(y), 2)) + y[:, None]
+    X = rng.normal(size=(len(y), 2)) + 4 * y[:, None]  # with no errors, nothing is tilted
     model = trained(make(learning_rate=0.0), X, y, compute_sample_weight(weights, y))
     low, high = model.decision_function(np.stack([X[y == 0].mean(0), X[y == 1].mean(0)]))
     assert high > 0

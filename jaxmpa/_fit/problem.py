@@ -28,6 +28,7 @@ class Problem(NamedTuple):
     config: Config
     imprecise: Any = None
     width: Any = None
+    table_scale: Any = None
 
     @staticmethod
     def of(
@@ -87,14 +88,14 @@ class Problem(NamedTuple):
 
     def narrowed(self) -> "Problem":
         """The same in the dtypes that it is computed in, ready for a program."""
-        seed, X, y, weight, initial, config, _, width = self
+        seed, X, y, weight, initial, config, _, width, table_scale = self
         dtype = inputs.float_type(X)
         with np.errstate(all="ignore"):  # what overflows gets a status
             imprecise = precision.is_lost(X, weight, dtype)
             weight = None if weight is None else inputs.narrow_weights(weight, dtype)
             initial = None if initial is None else initial.astype(dtype)
             X, y = inputs.cast(X), inputs.narrow_labels(y)
-        return Problem(seed, X, y, weight, initial, config, imprecise, width)
+        return Problem(seed, X, y, weight, initial, config, imprecise, width, table_scale)
 
 
 def history_size(config: Config, n_rows: int, n_features: int) -> int:

@@ -48,7 +48,7 @@ class State(NamedTuple):
 
 def prepare(problem: Problem, schedule: Schedule) -> State:
     """Check one narrowed problem, put its rows in order and in their frame, and make the start."""
-    seed, X, y, weight, initial, config, imprecise, width = sharding.varying_alike(problem)
+    seed, X, y, weight, initial, config, imprecise, width, scale = sharding.varying_alike(problem)
     config, schedule = jax.tree.map(lambda number: number.astype(X.dtype), (config, schedule))
     rows, order, classes, status = arrange(seed, X, y, weight, config.shuffle)
     valid, n_rows, rule = is_valid(config), rows.n_live, config.algorithm
@@ -58,7 +58,9 @@ def prepare(problem: Problem, schedule: Schedule) -> State:
     status = jnp.where(valid, status, jnp.int8(Status.BAD_SETTING))
     status = jnp.where((status == 0) & imprecise, jnp.int8(Status.PRECISION_LOST), status)
 
-    start, rows, model = rule.start(seed, rows._replace(width=width), initial, config)
+    start, rows, model = rule.start(
+        seed, rows._replace(width=width, table_scale=scale), initial, config
+    )
     if start.bisector is not None:
         config = altered(config, margin=config.margin * start.bisector.margin_unit)
     n_axes = start.frame.active.sum(dtype=X.dtype)

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxmpa._backend.arrays import dot, matmul, transformed, transposed, weighted_sum
+from jaxmpa._backend import arrays
+from jaxmpa._backend.arrays import TINY, matmul, weighted_sum
 from jaxmpa._backend.linalg import orthonormal_basis
-from jaxmpa._backend.xla import stored
-from jaxmpa._prepare import outliers, sentinels, whitening
+from jaxmpa._backend.xla import in_whole_vectors, stored
+from jaxmpa._prepare import copies, outliers, sentinels, whitening
 from jaxmpa._prepare.rows import Rows
-from jaxmpa._prepare.whitening import Moments
 
-_DEVIATION_FLOOR = 1e-3  # of a column's within-class deviation, against its overall one
+_PRIOR_ROWS = 4  # that the whole table's variance counts for, against the rows' own
 
 
 class Frame(NamedTuple):
@@ -23,8 +23,8 @@ class Frame(NamedTuple):
     ``origin`` holds values of the data itself, so subtracting it loses nothing however far the
     data lies from zero. ``forward`` and ``backward`` are None where they would be the identity.
     ``varying`` marks the caller's columns that carry information, and ``active`` the frame's.
-    ``means`` are the two class means in the frame. A whitened frame also has the ``spread`` and
-    the ``trust`` of its :class:`whitening.Whitening`.
+    ``means`` are the two class means in the frame, and ``n_rows`` counts the independent rows.
+    A whitened frame also has the ``spread`` and the ``trust`` of its :class:`whitening.Whitening`.
     """
 
     origin: Array
@@ -37,6 +37,7 @@ class Frame(NamedTuple):
     means: Array
     spread: Array | None = None
     trust: Array | None = None
+    n_rows: Array | None = None
 
     def enter(self, x: Array) -> Array:
         """The caller's points in this frame."""
@@ -82,36 +83,33 @@ def _by_class(rows: Rows, means: Array) -> Array:
     return jnp.where(rows.sign[None] > 0, means[1, :, None], means[0, :, None])
 
 
-def centred(origin: Array, rows: Rows) -> tuple[Frame, Rows]:
-    """Move rows that are given from ``origin`` to midway between the class means."""
-    frame = identity(rows)
-    centre = frame.means.mean(0)
-    frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
-    return frame, rows._replace(x=rows.x - centre[:, None])
+def _scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows, Array]:
+    """Tame outliers, centre, and divide each column by its within-class deviation.
 
-
-def scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows]:
-    """Tame outliers, centre, and divide each column by its within-class deviation."""
+    A few rows cannot tell that deviation, so they borrow from the whole table's.
+    """
     varying = bounds > round_off(bounds.dtype) * jnp.abs(origin)
-    x, largest = (
-        outliers.tamed(rows.x, jnp.where(varying, bounds, 0)),
-        jnp.where(varying, bounds, 1),
+    unit = jnp.where(varying, bounds, 1)  # in which squares stay in range
+    x = stored(outliers.tamed(rows.x, jnp.where(varying, bounds, 0)) / unit[:, None])
+    low, high = means = rows._replace(x=x).means
+    residuals = rows._replace(x=x - _by_class(rows, means))
+    within = rows.weigh(jnp.square(residuals.x)).sum(1) / rows.n_live.astype(x.dtype)
+    overall = within + jnp.square(high - low) / 4 + TINY
+    n_rows, noise = copies.evidence(residuals, high - low, jnp.where(varying, 1 / overall, 0))
+    if rows.table_scale is not None:
+        borrowed = jnp.square(jnp.minimum(rows.table_scale / unit, 1e6))
+        overall = jnp.where(borrowed > 0, borrowed, overall)
+    variance = within + (overall - within) * _PRIOR_ROWS / (
+        jnp.maximum(n_rows - 2, 0) + _PRIOR_ROWS
     )
-    rows = rows._replace(x=stored(x / largest[:, None]))  # squares now stay in range
-    means = rows.means
-    within = rows.weigh(jnp.square(rows.x - _by_class(rows, means))).sum(1)
-    within /= rows.n_live.astype(x.dtype)
-    overall = within + jnp.square(means[1] - means[0]) / 4
-    deviation = jnp.sqrt(jnp.where(varying, jnp.maximum(within, _DEVIATION_FLOOR**2 * overall), 1))
-    centre = means.mean(0)
+    deviation, centre = jnp.sqrt(jnp.where(varying, variance, 1)), (low + high) / 2
     means = (means - centre[None]) / deviation[None]
-    frame = Frame(
-        origin, centre * largest, deviation * largest, None, None, varying, varying, means
-    )
-    return frame, rows._replace(x=(rows.x - centre[:, None]) * stored(1 / deviation)[:, None])
+    parts = origin, centre * unit, deviation * unit, None, None, varying, varying, means
+    z = (x - centre[:, None]) * stored(1 / deviation)[:, None]
+    return Frame(*parts, n_rows=n_rows), rows._replace(x=z), noise
 
 
-def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
+def _spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     """With more features than rows, rotate into the n − 1 dimensions that the rows span."""
     if len(rows.x) <= len(rows.sign):
         return frame, rows
@@ -123,63 +121,50 @@ def spanned(frame: Frame, rows: Rows) -> tuple[Frame, Rows]:
     return frame, rows._replace(x=matmul(basis.T, rows.x))
 
 
-def whitened(frame: Frame, rows: Rows, shrinkage: Array | None) -> tuple[Frame, Rows]:
-    """Make the classes round, so that the paper's bisector is Fisher's discriminant."""
-    residuals = rows._replace(x=stored(rows.x - _by_class(rows, frame.means)))
-    moments, n_features = Moments.of(residuals, frame.means), frame.varying.sum(dtype=rows.x.dtype)
-    roots, spread, trust, _ = whitening.choose(moments, n_features, shrinkage)
+def _frames(
+    span: bool, bounds: Array, rows: Rows, origin: Array, shrinkage: Array | None
+) -> tuple[Frame, Frame]:
+    """The scaled frame; and the white one, where the bisector is Fisher's discriminant."""
+    scaled, rows, noise = _scaled(origin, rows, bounds)
+    frame, rows = _spanned(scaled, rows) if span else (scaled, rows)
+    residuals, dtype = stored(rows.x - _by_class(rows, frame.means)), rows.x.dtype
+    covariance = arrays.scatter_matrix(rows.weigh(residuals), residuals) / rows.n_live.astype(dtype)
+    difference = in_whole_vectors(frame.means[1] - frame.means[0])
+    moments = whitening.Moments(stored(covariance), difference, jnp.asarray(frame.n_rows), noise)
+    roots, spread, trust, _ = whitening.choose(moments, frame.varying.sum(dtype=dtype), shrinkage)
     matrix, backward = (root[:, : len(root)] for root in (roots.inverse, roots.upper))
-    means, forward = weighted_sum(matrix, frame.means[:, None]), transposed(matrix)
-    rows = rows._replace(x=transformed(matrix, residuals.x) + _by_class(rows, means))
+    means, forward = weighted_sum(matrix, frame.means[:, None]), arrays.transposed(matrix)
     if frame.forward is not None and frame.backward is not None:
         forward, backward = matmul(frame.forward, forward), matmul(backward, frame.backward)
     changes = {"forward": forward, "backward": backward, "spread": spread, "trust": trust}
-    return frame._replace(means=means, **changes), rows
+    return scaled, frame._replace(means=means, **changes)
 
 
-def _attempt(
-    span: bool, both: bool, bounds: Array, rows: Rows, origin: Array, shrinkage: Array | None
-) -> tuple[list[tuple[Frame, Array]], tuple[Array, Array]]:
-    """The whitened frame and its rows, after the scaled ones if ``both``; and its log odds."""
-    first = scaled(origin, rows, bounds)
-    frame, white = whitened(*(spanned(*first) if span else first), shrinkage)
-    assert frame.trust is not None
-    weights = frame.coefficients((frame.means[1] - frame.means[0]) * frame.trust)
-    found = [(first[0], first[1].x)] * both + [(frame, white.x)]
-    return found, (weights, rows.prior_odds - dot(weights, frame.centre))
-
-
-def _from_origin(rows: Rows) -> tuple[Array, Rows]:
-    origin = outliers.typical(rows)
-    return origin, rows._replace(x=rows.x - origin[:, None])
-
-
-def _judged(
-    rows: Rows, shrinkage: Array | None, span: bool, both: bool
+def scaled_and_whitened(
+    rows: Rows, shrinkage: Array | None, span: bool = True
 ) -> list[tuple[Frame, Rows]]:
-    origin, rows = _from_origin(rows)
-    found = sentinels.judged(partial(_attempt, span, both), rows, origin, shrinkage)
-    return [(frame, rows._replace(x=x)) for frame, x in found]
-
-
-def scaled_and_whitened(rows: Rows, shrinkage: Array | None) -> list[tuple[Frame, Rows]]:
     """Both frames, each with the rows in it. The scaled one keeps the features' own axes."""
-    return _judged(rows, shrinkage, span=True, both=True)
+    origin = outliers.typical(rows)
+    rows = rows._replace(x=rows.x - origin[:, None])
+    bounds, (scaled, white) = sentinels.judged(partial(_frames, span), rows, origin, shrinkage)
+    x = outliers.tamed(rows.x, bounds) - scaled.centre[:, None]
+    z = x * stored(jnp.where(scaled.varying, 1 / scaled.scale, 0))[:, None]
+    round_ = arrays.transformed(white.forward.T, z)
+    return [(scaled, rows._replace(x=z)), (white, rows._replace(x=round_))]
 
 
 def choose(
     kind: str, rows: Rows, shrinkage: Array | None = None, span: bool = True
 ) -> tuple[Frame, Rows]:
-    """The frame that ``Config.frame`` names, and the rows in it.
-
-    The raw frame is centred too, which the paper's rule cannot tell.
-    """
+    """The frame that ``Config.frame`` names, and the rows in it."""
     if kind == "whitened":
-        return _judged(rows, shrinkage, span, both=False)[0]
-    origin, rows = _from_origin(rows)
-    if kind == "raw":
-        frame, rows = centred(origin, rows)
-    else:
-        bounds = sentinels.judged_bounds(partial(_attempt, True, False), rows, origin, None)
-        frame, rows = scaled(origin, rows, bounds)
-    return spanned(frame, rows) if span else (frame, rows)
+        return scaled_and_whitened(rows, shrinkage, span)[1]
+    if kind == "scaled":
+        frame, rows = scaled_and_whitened(rows, None)[0]
+    else:  # centred too, which the paper's rule cannot tell
+        origin = outliers.typical(rows)
+        frame = identity(rows := rows._replace(x=rows.x - origin[:, None]))
+        centre = frame.means.mean(0)
+        frame = frame._replace(origin=origin, centre=centre, means=frame.means - centre[None])
+        rows = rows._replace(x=rows.x - centre[:, None])
+    return _spanned(frame, rows) if span else (frame, rows)

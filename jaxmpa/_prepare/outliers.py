@@ -19,18 +19,14 @@ def typical(rows: Rows) -> Array:
     return ninther(nine)
 
 
-def _without_junk(ends: tuple[Array, Array], sizes: Array, in_class: Array) -> tuple[Array, Array]:
-    """Each column's limit and largest size, once its sentinels and slips of units are known.
+def _without_junk(ends: tuple[Array, Array], sizes: Array) -> tuple[Array, Array]:
+    """Each column's limit and largest size, once its sentinels and slips of units are set aside.
 
-    Huge values are no junk if they make up much of a class, for then they tell it apart; nor if
-    they are only the end of a long tail.
+    Huge values that are only the end of a long tail are not junk.
     """
     limit, largest = ends
-    huge = sizes > limit[:, None]
-    counts = (huge[:, None] & in_class[None]).sum(2, dtype=jnp.int32)
-    few = (4 * counts <= in_class.sum(1, dtype=jnp.int32)[None] + 2).all(1)
-    others = jnp.where(huge, 0, sizes).max(1)
-    junk = few & (_GAP * others <= limit) & (limit > 0)
+    others = jnp.where(sizes > limit[:, None], 0, sizes).max(1)
+    junk = (_GAP * others <= limit) & (limit > 0)
     return jnp.where(junk, limit, jnp.inf), jnp.where(junk, others, largest)
 
 
@@ -62,8 +58,7 @@ def bounds(rows: Rows) -> tuple[Array, Array]:
     """
     sizes = jnp.where(rows.live[None], jnp.abs(rows.x), 0)
     limit, largest = _JUNK * rough_geometric_mean(sizes), sizes.max(1)
-    args = (limit, largest), sizes, rows.in_class
-    limit, sound = repeated(_without_junk, 1, (largest > limit).any(), *args)
+    limit, sound = repeated(_without_junk, 1, (largest > limit).any(), (limit, largest), sizes)
     return _fenced(jnp.where(sizes > limit[:, None], 0, sizes), sound), largest
 
 

@@ -5,15 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend import draws
-from jaxmpa._backend.arrays import (
-    all_finite,
-    dot,
-    in_order,
-    median_of_three,
-    over_largest,
-    transposed,
-)
+from jaxmpa._backend import arrays, draws
+from jaxmpa._backend.arrays import all_finite, dot, in_order, median_of_three, over_largest
 from jaxmpa.status import Status
 
 
@@ -39,12 +32,19 @@ class Rows(NamedTuple):
     ``x`` is ``(d, n)``: a feature to each line. ``sign`` is +1 for the larger label, −1 for the
     smaller and 0 for an absent row. ``weight`` has mean 1 over the live rows, and is None if the
     caller gave none. If ``width`` is given, the features after that many are zeros, for padding.
+    ``table_scale`` is each feature's deviation in a table of more classes than these two, or 0.
     """
 
     x: Array
     sign: Array
     weight: Array | None
     width: Array | None = None
+    table_scale: Array | None = None
+
+    def first(self, count: int) -> "Rows":
+        """The first ``count`` rows: a random sample, if they were shuffled."""
+        weight = None if self.weight is None else self.weight[:count]
+        return Rows(self.x[:, :count], self.sign[:count], weight)
 
     def weigh(self, values: Array) -> Array:
         """``values``, with the rows on their last axis, times the rows' weights."""
@@ -53,7 +53,7 @@ class Rows(NamedTuple):
     @property
     def stacked(self) -> Row:
         """Every :class:`Row`, along a first axis."""
-        return Row(transposed(self.x), self.sign, self.weight)
+        return Row(arrays.transposed(self.x), self.sign, self.weight)
 
     @property
     def live(self) -> Array:
@@ -114,7 +114,7 @@ def arrange(
             order = draws.ranked(weight > 0)[order]
             weight = jnp.where(live, over_largest(weight)[order], 0)
             weight = weight * (n_live.astype(X.dtype) / weight.sum())
-    x, y, order = in_order(X, y, order) if reordered else (transposed(X), y, order)
+    x, y, order = in_order(X, y, order) if reordered else (arrays.transposed(X), y, order)
     low, high = y.min(), y.max()
     faults = {
         Status.BAD_WEIGHTS: bad_weights,

@@ -1,87 +1,69 @@
-"""Whether to tame a table's wild values, judged on its rows as they will be scored. It is ours.
+"""Which columns should keep their wild values. It is ours.
 
-A code for "missing", such as −9999, comes back in new rows. A plane that was trained without it
-gives its column a weight by which those rows are then thrown to one side.
+A code for "missing", such as −9999, comes back in new rows. If its column was tamed, the plane
+gives the column a weight by which those rows are thrown to one side. If the column is left as it
+is, the plane learns only where the code is, and loses what the other values say.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import dot
+from jaxmpa._backend.arrays import TINY, combination, dot, matmul, repeated, weighted_sum
 from jaxmpa._backend.derivatives import differentiated_as
-from jaxmpa._backend.indexing import put, take
+from jaxmpa._backend.indexing import take
 from jaxmpa._prepare import outliers
 from jaxmpa._prepare.rows import Rows
 
-T = TypeVar("T")
-
-Attempt = Callable[..., tuple[T, tuple[Array, Array]]]
-"""``attempt(bounds, rows, *others)`` tames the rows and fits a plane. It gives a result of its own,
-and the weights and the bias of the plane's log odds.
-"""
-
-_TRIALS = 2  # with the usual bounds, and with bounds that tame nothing
-_CARRIED_NUMBERS = 1 << 20  # to carry a larger table through a loop costs more than compiling does
+_PRICES = -1e9, 0, 0.5, 1, 2, 4, 16, 1e9  # shares of the signal to give for a share of the rows
 
 
-def _errors(rows: Rows, usual: Array, weights: Array, bias: Array) -> Array:
-    """Soft errors on the rows with no wild value and on the others, and the others' weight."""
-    hit = outliers.is_wild(jnp.abs(rows.x), usual[:, None]).any(0)
-    groups = rows.weigh((jnp.stack([~hit, hit]) & rows.live[None]).astype(rows.x.dtype))
-    errors = jnp.clip(0.5 - rows.sign * (dot(rows.x.T, weights) + bias) / 4, 0, 1)
-    return jnp.append(dot(groups, errors), groups[1].sum())
+def _sparing(bounds: Array, largest: Array, rows: Rows, white: Any) -> Array:
+    """``bounds``, lifted for some columns: of one choice for each price, the most accurate."""
+    difference = (white.means[1] - white.means[0]) * white.trust * white.spread
+    total, weights = dot(difference, difference), weighted_sum(white.forward, difference)
+    # A column's part in the squared separation: what would be lost without it, or else its share.
+    unique = jnp.square(weights) / (dot(white.forward, white.forward) + TINY)
+    signal = jnp.maximum(unique, weights * combination(difference, white.backward))
+
+    wild = outliers.is_wild(jnp.abs(rows.x), bounds[:, None]).astype(total.dtype)
+    classes = rows.membership / rows.membership.sum(1, keepdims=True)
+    low, high = shares = weighted_sum(wild, classes[:, None])
+    # Wild values that keep to one class separate the classes themselves.
+    marking = jnp.square(high - low) / ((shares * (1 - shares)).mean(0) + 1e-6)
+    offers = jnp.outer(jnp.array(_PRICES, total.dtype), total * (low + high) / 2)
+    spared = (((signal - marking)[None] < offers) & (low + high > 0)[None]).astype(total.dtype)
+    thrown = dot(jnp.sign(matmul(1 - spared, wild)), classes.mean(0))
+    left = jnp.maximum(total - dot(spared, signal), 0) + (spared * marking[None]).max(1)
+    # A thrown row is a coin toss. Classes D apart beat a coin by Φ(D / 2) − ½ ≈ tanh(0.425 D) / 2.
+    best = jnp.argmax((1 - thrown) * jnp.tanh(0.425 * jnp.sqrt(left)))
+    return jnp.where(take(spared, best) > 0, largest, bounds)
 
 
-def _raw_wins(errors: Array) -> Array:
-    # Training may turn the sign of a weight whose wild values it never sees, so taming is given
-    # credit for no more than a coin's luck on those rows.
-    tamed, raw = errors
-    to_beat = tamed[0] + jnp.maximum(tamed[1], tamed[2] / 2)
-    return (raw[0] + raw[1] < to_beat - jnp.sqrt(to_beat) / 4 - 1).astype(jnp.uint32)
+def judged(frames_for: Callable[..., Any], rows: Rows, *others: Any) -> tuple[Array, Any]:
+    """Each column's bound, and ``frames_for(bounds, rows, *others)``, the last of which is white.
 
+    The frames are made with the usual bounds, and again only if those show a column to spare.
+    """
+    frames_for = jax.jit(partial(frames_for))  # traced once, and not kept
 
-def _tried(attempt: Attempt[T], again: bool, rows: Rows, *others: Any) -> tuple[Array, T | None]:
-    """The better bounds; and if ``again``, the result of one more turn with those."""
-    usual, extreme = outliers.bounds(rows)
-    has_wild = outliers.is_wild(extreme, usual)
-    options = jnp.stack([usual, jnp.where(has_wild, extreme, usual)])
-    fixed, rows, others = lax.stop_gradient((options, rows, others))
-    attempt = jax.jit(partial(attempt))  # traced once, and not kept
+    def in_one_loop(usual: Array, largest: Array, rows: Rows, *others: Any) -> tuple[Array, Any]:
+        def turn(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+            turns, bounds, _ = carry
+            frames = frames_for(bounds, rows, *others)
+            in_doubt = (turns == 0) & outliers.is_wild(largest, bounds).any()
+            lifted = repeated(_sparing, 1, in_doubt, bounds, largest, rows, frames[-1])
+            return jnp.where((lifted > bounds).any(), 1, 2 + turns), lifted, frames
 
-    def turn(i: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        table, on_trial = carry[0], i < _TRIALS
-        bounds = take(fixed, jnp.where(on_trial, i, _raw_wins(table)))
-        result, plane = attempt(bounds, rows, *others)
-        table = lax.cond(
-            on_trial, lambda: put(table, i, _errors(rows, fixed[0], *plane)), lambda: table
-        )
-        return table, result if again else None
+        blank = jax.tree.map(jnp.zeros_like, frames_for(usual, rows, *others))
+        return lax.while_loop(lambda c: c[0] < 2, turn, (0 * rows.n_live, usual, blank))[1:]
 
-    # A loop, unlike a branch, is skipped under vmap too. Most tables have no wild value.
-    first = jnp.where(has_wild.any(), np.uint32(0), np.uint32(_TRIALS))
-    blank = jax.tree.map(jnp.zeros_like, attempt(fixed[0], rows, *others)[0]) if again else None
-    carry = jnp.zeros_like(fixed, shape=(_TRIALS, 3)), blank
-    table, result = lax.fori_loop(first, np.uint32(_TRIALS + again), turn, carry)
-    return take(options, _raw_wins(table)), result
+    def plainly(usual: Array, largest: Array, *data: Any) -> tuple[Array, Any]:
+        lifted = in_one_loop(*lax.stop_gradient((usual, largest, *data)))[0] > usual
+        return (bounds := jnp.where(lifted, largest, usual)), frames_for(bounds, *data)
 
-
-def judged_bounds(attempt: Attempt[Any], rows: Rows, *others: Any) -> Array:
-    """Each column's bound for :func:`outliers.tamed`: the usual one, or one that tames nothing."""
-    return _tried(attempt, False, rows, *others)[0]
-
-
-def judged(attempt: Attempt[T], rows: Rows, *others: Any) -> T:
-    """The result of ``attempt`` with those bounds. As a turn of the same loop, it compiles once."""
-
-    def afterwards(*args: Any) -> Any:
-        return attempt(judged_bounds(attempt, *args), *args)[0]
-
-    if rows.x.size > _CARRIED_NUMBERS:
-        return afterwards(rows, *others)
-    return differentiated_as(afterwards, lambda *a: _tried(attempt, True, *a)[1])(rows, *others)
+    return differentiated_as(plainly, in_one_loop)(*outliers.bounds(rows), rows, *others)

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmpa._backend import draws
-from jaxmpa._backend.arrays import TINY, combination, dot, select, unit, weighted_sum
+from jaxmpa._backend.arrays import TINY, combination, dot, repeated, select, unit, weighted_sum
+from jaxmpa._backend.xla import stored
 from jaxmpa._prepare.frame import Frame
 from jaxmpa._prepare.outliers import typical
 from jaxmpa._prepare.rows import Rows
@@ -17,9 +17,9 @@ POOL_SIZE = 64
 """The members that are drawn from each class."""
 
 _COINCIDENT = 1e-5  # of a typical row's distance from the centre
-_ROWS_TO_TILT = 256  # fewer would be overfitted
-_TILT_SAMPLE = 1 << 17  # more would only take longer
-_TILT_STEPS = 3
+_TILT_SAMPLE = 1 << 16  # more rows would only take longer
+_TILT_STEPS = 8
+_ERRORS_TO_TILT = 0.2  # for each axis: a plane can fit fewer away by chance
 
 
 class Bisector(NamedTuple):
@@ -43,18 +43,15 @@ class Bisector(NamedTuple):
         return self.spread * self.evenness
 
 
-def class_medians(rows: Rows) -> Array:
-    """The column-wise median of each class's live rows: ``(2, d)``."""
-    return jnp.nanmedian(jnp.where(rows.in_class[:, None], rows.x[None], jnp.nan), axis=2)
-
-
 def bisector(rows: Rows, frame: Frame, kind: str) -> Bisector:
     """The perpendicular bisector of the class centres (§3.1), as ``Config.start`` asks.
 
     With "prior", ours, it moves by the prior odds, as in discriminant analysis, though never beyond
-    the rows; and with enough rows it is then :func:`tilted`.
+    the rows; and it is then :func:`tilted`.
     """
-    low, high = class_medians(rows) if kind == "medians" else frame.means
+    low, high = frame.means
+    if kind == "medians":
+        low, high = jnp.nanmedian(jnp.where(rows.in_class[:, None], rows.x[None], jnp.nan), axis=2)
     separation = jnp.sqrt(dot(high - low, high - low) + TINY)
     typical_size = typical(rows._replace(x=jnp.abs(rows.x))).max()
     apart = separation > _COINCIDENT * typical_size + 2 * TINY**0.5
@@ -75,39 +72,53 @@ def bisector(rows: Rows, frame: Frame, kind: str) -> Bisector:
     squares = dot(rows.membership, jnp.square(along[None] - centres[:, None])) + TINY
     evenness = jnp.sqrt((squares / sizes).min() / (squares.sum() / sizes.sum()))
     found = found._replace(spread=1.0 if frame.spread is None else frame.spread, evenness=evenness)
-    if len(along) >= _ROWS_TO_TILT:
-        wanted = apart & (rows.n_live >= _ROWS_TO_TILT)
-        plane = select(wanted, tilted(plane, rows, found.margin_unit, frame.active), plane)
-    return found._replace(plane=plane)
+    n_axes = frame.active.sum(dtype=along.dtype)
+    if frame.n_rows is not None:  # repeated rows are overfitted as if there were more axes
+        n_axes *= rows.n_live.astype(along.dtype) / frame.n_rows
+    # These weights keep the tilt from learning the part of the odds that is put down to chance.
+    weight = rows.weigh(jnp.abs(rows.sign) * jnp.exp(rows.sign * (rows.prior_odds - rows.odds) / 2))
+    sample = rows._replace(weight=stored(weight)).first(_TILT_SAMPLE)
+    leaning = tilted(plane, jnp.where(apart, slope, 1), sample, n_axes)
+    return found._replace(plane=select(apart, leaning, plane))
 
 
 def _margins(plane: Plane, rows: Rows) -> Array:
     return rows.sign * (combination(plane.normal, rows.x) + plane.offset)
 
 
-def tilted(plane: Plane, rows: Rows, width: Array | float, active: Array) -> Plane:
-    """``plane``, leaning towards the rows within ``width`` of it, if that clearly cuts its errors.
+def _logistic_step(carry: tuple[Plane, Array], rows: Rows, n_axes: Array) -> tuple[Plane, Array]:
+    """One Newton step on the plane and its slope, with the Hessian of a white frame.
 
-    This is ours. The class means let far rows set the direction, which moving single points does
-    not undo. Each step is Newton's on a smoothed hinge loss, with the Hessian of a white frame.
+    ``n_axes`` damps it, so that a few rows do not move a plane of many features.
     """
-    sample = jax.tree.map(lambda leaf: leaf[..., :_TILT_SAMPLE], rows._replace(width=None))
+    plane, slope = carry
+    lam = _margins(plane, rows)
+    doubt = stored(lax.logistic(-slope * lam))
+    pull = rows.weigh(doubt)
+    curvature = pull * (1 - doubt)
+    steps = rows.sign * pull / (slope * (curvature.sum() + n_axes / 4))
+    turn = weighted_sum(rows.x, steps)
+    normal = plane.normal + turn - dot(turn, plane.normal) * plane.normal
+    growth = dot(pull, lam) / (slope * dot(curvature, lam * lam) + n_axes / (2 * slope))
+    plane = Plane(unit(normal), (plane.offset + steps.sum()) * lax.rsqrt(dot(normal, normal)))
+    return plane, slope * jnp.clip(1 + growth, 0.5, 2)
 
-    def step(_: int, plane: Plane) -> Plane:
-        lam = _margins(plane, sample)
-        near = sample.weigh((sample.live & (jnp.abs(lam) < width)).astype(lam.dtype)).sum()
-        pull = sample.weigh(sample.sign * jnp.clip(width - lam, 0, 2 * width))
-        pull /= near + active.sum(dtype=lam.dtype)
-        turn, shift = weighted_sum(sample.x, pull), pull.sum()
-        normal = plane.normal + turn - dot(turn, plane.normal) * plane.normal
-        return Plane(unit(normal), (plane.offset + shift) * lax.rsqrt(dot(normal, normal)))
+
+def tilted(plane: Plane, slope: Array, rows: Rows, n_axes: Array) -> Plane:
+    """``plane`` after a few steps of logistic regression, if they leave it fewer errors.
+
+    This is ours. Class means let far rows set the direction, which moving single points does not
+    undo. ``slope`` turns a distance from the plane into log odds.
+    """
 
     def errors(plane: Plane) -> Array:
-        wrong = rows.live & (_margins(plane, rows) <= 0)
-        return lax.stop_gradient(rows.weigh(wrong.astype(rows.x.dtype)).sum())
+        return rows.weigh(1 - (_margins(plane, rows) > 0).astype(rows.x.dtype)).sum()
 
-    leaning, before = lax.fori_loop(0, _TILT_STEPS, step, plane), errors(plane)
-    return select(errors(leaning) < before - jnp.sqrt(before), leaning, plane)
+    before = errors(plane)
+    wanted = before > _ERRORS_TO_TILT * n_axes
+    leaning, _ = repeated(_logistic_step, _TILT_STEPS, wanted, (plane, slope), rows, n_axes)
+    # Sums of weights round, and a tie must not pass for a gain.
+    return select(wanted & (errors(leaning) < before * (1 - 1e-6)), leaning, plane)
 
 
 def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:

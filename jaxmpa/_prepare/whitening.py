@@ -6,19 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import (
-    TINY,
-    combination,
-    diagonal,
-    dot,
-    for_each,
-    scatter_matrix,
-    weighted_sum,
-)
+from jaxmpa._backend.arrays import TINY, combination, diagonal, dot, for_each, weighted_sum
 from jaxmpa._backend.indexing import take
 from jaxmpa._backend.linalg import Roots, identity, roots
-from jaxmpa._backend.xla import in_whole_vectors, stored
-from jaxmpa._prepare.rows import Rows
+from jaxmpa._backend.xla import stored
 
 _RIDGE = 1e-4  # for columns that do not vary within a class
 _RESOLUTION = 1e-6  # of the covariance's norm: float32 cannot tell smaller variances from 0
@@ -29,7 +20,7 @@ _TIE = 0.1  # standard errors, within which two ridges separate equally well
 class Moments(NamedTuple):
     """The within-class covariance, and the difference of the class means.
 
-    ``n_rows`` is the effective number of rows, and ``noise`` the variance, 1/n₀ + 1/n₁, that
+    ``n_rows`` is the number of independent rows, and ``noise`` the variance, 1/n₀ + 1/n₁, that
     chance gives to that difference along any whitened axis. The first two are padded with zeros
     along their last axis, to whole vectors.
     """
@@ -38,21 +29,6 @@ class Moments(NamedTuple):
     difference: Array
     n_rows: Array
     noise: Array
-
-    @property
-    def trace(self) -> Array:
-        """The sum of the variances."""
-        return diagonal(self.covariance).sum()
-
-    @staticmethod
-    def of(residuals: Rows, means: Array) -> "Moments":
-        """From the rows less their class ``means``."""
-        count, shares = residuals.n_live.astype(means.dtype), residuals.membership
-        covariance = stored(scatter_matrix(residuals.weigh(residuals.x), residuals.x) / count)
-        squares = dot(shares, shares)
-        noise = (squares / jnp.square(shares.sum(1))).sum()
-        difference = in_whole_vectors(means[1] - means[0])
-        return Moments(covariance, difference, count**2 / squares.sum(), noise)
 
 
 class Whitening(NamedTuple):
@@ -80,7 +56,9 @@ def _whitening(share: Array, ridge: Array, moments: Moments) -> Whitening:
 
     # The fit has used up `fitted` degrees of freedom, which flatter it on its own rows.
     fitted = stored(1 - ridge * dot(matrix, matrix)).sum()
-    trace = jnp.where(share < 0.999, fitted / jnp.maximum(1 - share, 1e-3), moments.trace / ridge)
+    trace = jnp.where(
+        share < 0.999, fitted / jnp.maximum(1 - share, 1e-3), diagonal(S).sum() / ridge
+    )
     spare = jnp.maximum(n - 2 - fitted, 1)
     unused = spare / jnp.maximum(n - 2, 1)
     variance = jnp.maximum(dot(stored(weighted_sum(S, normal)), normal[: len(S)]) / unused**2, 1e-2)
@@ -99,16 +77,15 @@ def choose(moments: Moments, n_features: Array, shrinkage: Array | None) -> Whit
     signal in a direction of small variance, so the second has none. The third shrinks harder.
     """
     S, _, n, noise = moments
-    trace, squares = moments.trace, stored(dot(S, S)).sum()
-    variance = trace / jnp.maximum(n_features, 1)
+    trace, squares = diagonal(S).sum(), stored(dot(S, S)).sum()
     floor = _RESOLUTION * jnp.sqrt(squares + TINY)
     if shrinkage is not None:
-        return _whitening(shrinkage, shrinkage * variance + _RIDGE + floor, moments)
+        return _whitening(shrinkage, shrinkage + _RIDGE + floor, moments)
 
-    error, excess = squares + trace**2 + TINY, (n + 1) * (squares - trace * variance)
-    usual = error / jnp.maximum(excess, error)
+    error = squares + trace**2 + TINY
+    usual = error / jnp.maximum((n + 1) * (squares - trace**2 / jnp.maximum(n_features, 1)), error)
     shares = jnp.stack([usual, 0 * usual, _BOLDER * usual / (1 + (_BOLDER - 1) * usual)])
-    ridges = shares * variance + jnp.where(shares > 0, _RIDGE, _RIDGE / 1000) + floor
+    ridges = shares + jnp.where(shares > 0, _RIDGE, _RIDGE / 1000) + floor
     options = for_each(lambda pair: _whitening(pair[0], pair[1], moments), (shares, ridges))
     merits = jnp.where(jnp.isfinite(options.merit), options.merit, -1)  # collinear columns can fail
     first = lax.argmax(merits >= merits.max() - _TIE * jnp.sqrt(noise), 0, jnp.uint32)
