@@ -87,7 +87,7 @@ class Splits(NamedTuple):
             fits = jaxmpa.fit_batch(keys(len(self.X_train)), *self[:2], model, progress=False)
             predicted = np.asarray(jaxmpa.predict(fits, self.X_test))
         else:
-            if not type(model).__module__.startswith("jaxmpa."):
+            if type(model).__module__ != "jaxmpa":
                 model = make_pipeline(StandardScaler(), model)
             predicted = [model.fit(X, y).predict(Z) for X, y, Z, _ in zip(*self, strict=True)]
         balanced = list(map(balanced_accuracy_score, self.y_test, predicted))

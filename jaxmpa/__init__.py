@@ -3,10 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxmpa import _migration as _migration
 from jaxmpa import curves, datasets, perceptron, rules
-from jaxmpa._batch.batch import fit_batch
 from jaxmpa._fit.state import State
-from jaxmpa._fit.training import fit, init, train_epoch
 from jaxmpa.config import Config
 from jaxmpa.geometry import Plane, displacement, hyperplane
 from jaxmpa.model_selection import (
@@ -14,17 +13,18 @@ from jaxmpa.model_selection import (
     cross_val_predict,
     cross_val_score,
     permutation_test_score,
+    sweep,
 )
 from jaxmpa.prediction import accuracy, decision_function, predict
 from jaxmpa.result import Fit, History
 from jaxmpa.rules.paper import move_point
 from jaxmpa.status import FitWarning, Status
 from jaxmpa.storage import load, save
+from jaxmpa.training import fit, fit_batch, init, train_epoch
 
 if TYPE_CHECKING:
     from jaxmpa import plot as plot
-    from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier
-    from jaxmpa.tuning import MPAClassifierCV
+    from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
 
 __all__ = [
     "Config",
@@ -56,6 +56,7 @@ __all__ = [
     "predict",
     "rules",
     "save",
+    "sweep",
     "train_epoch",
 ]
 
@@ -64,8 +65,6 @@ def __getattr__(name: str) -> Any:
     """Import scikit-learn and matplotlib, which are slow, only for those who use them."""
     if name == "plot":
         return importlib.import_module("jaxmpa.plot")
-    if name in ("MPAClassifier", "CurvedMPAClassifier"):
+    if name in ("MPAClassifier", "CurvedMPAClassifier", "MPAClassifierCV"):
         return getattr(importlib.import_module("jaxmpa.estimators"), name)
-    if name == "MPAClassifierCV":
-        return importlib.import_module("jaxmpa.tuning").MPAClassifierCV
     raise AttributeError(f"module 'jaxmpa' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import jax
+import numpy as np
 from jax import Array
 from jax.tree_util import GetAttrKey
 
@@ -54,6 +55,20 @@ class Boundary:
         """The boundary without any large part that no score depends on."""
         return self
 
+    def as_dict(self) -> dict[str, Any]:
+        """The kind and the fields, which name no class."""
+        return {"kind": self.kind, **vars(self)}
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> Boundary:
+        """The inverse of :meth:`as_dict`."""
+        return KINDS[saved["kind"]](**{name: a for name, a in saved.items() if name != "kind"})
+
+    def cropped(self, n_rows: int, n_features: int) -> Self:
+        """A batch of built-in boundaries, without what the padding of their table has added."""
+        spare = self.n_features - n_features
+        return jax.tree.map(lambda a: a[..., : a.shape[-1] - spare] if a.ndim > 1 else a, self)
+
 
 class Hyperplane(Boundary, kind="hyperplane"):
     """The plane through ``points``: ``normal · (x − origin) + shift = 0``.
@@ -80,6 +95,21 @@ class Hyperplane(Boundary, kind="hyperplane"):
     def for_scoring(self) -> Self:
         """The same plane, with none of its points."""
         return dataclasses.replace(self, points=self.points[..., :0, :])
+
+    def cropped(self, n_rows: int, n_features: int) -> Self:
+        """There is a point for each feature, or for each row if those are fewer."""
+        points = self.points[:, : min(n_rows, n_features)]
+        return super(Hyperplane, dataclasses.replace(self, points=points)).cropped(0, n_features)
+
+    def linear(self, origin: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and intercept in float64, if training took ``origin`` from the rows.
+
+        Float64 has the digits to spare that the rows need not be centred first.
+        """
+        normal = np.asarray(self.normal, float)
+        return normal, np.asarray(self.shift) - np.vecdot(
+            normal, np.asarray(self.origin, float) + origin
+        )
 
 
 class Weights(Boundary, kind="perceptron"):

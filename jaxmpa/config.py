@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 import jax
 import jax.core
@@ -49,8 +49,6 @@ class Config(Settings):
     patience: Number | None = numeric(AUTO, optional=True)
     history: Literal["epoch", "update", None] = None
 
-    _left_at_auto: ClassVar[tuple[str, ...]] = ()
-
     @classmethod
     def paper(cls, **changes: Any) -> Self:
         """The paper's algorithm and nothing else. Where it gives no value, ours is a reading."""
@@ -64,14 +62,23 @@ class Config(Settings):
         return cls(**{**_PLAIN, **classic, **changes})
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. Those left at "auto" follow a new rule or boundary."""
-        return dataclasses.replace(self, **{**dict.fromkeys(self._left_at_auto, AUTO), **changes})
+        """A copy with some fields changed. Those at their rule's default follow a new rule."""
+        changed = dataclasses.replace(self, **changes)
+        old, new = _defaults(self), _defaults(changed)
+        following = [name for name in old if name not in changes and old[name] != new[name]]
+        moved = {name: _following(getattr(self, name), old[name], new[name]) for name in following}
+        return dataclasses.replace(changed, **moved) if moved else changed
 
     @property
     def algorithm(self) -> Rule[Any]:
         """The update rule that ``rule`` and ``boundary`` select."""
         chosen = self.rule if self.boundary == "hyperplane" else self.boundary
         return chosen if isinstance(chosen, Rule) else {**RULES, **CURVES}[chosen]
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the rule and the boundary are chosen by name, and so are the library's own."""
+        return isinstance(self.rule, str) and isinstance(self.boundary, str)
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -83,15 +90,28 @@ class Config(Settings):
                 raise ValueError(f"{name} must be one of {choices}{example}, not {value!r}")
         if self.boundary != "hyperplane" and self.rule != "paper":
             raise ValueError(f"rule={self.rule!r} needs boundary='hyperplane'")
-        defaults = {**Rule.defaults, **self.algorithm.defaults}
-        auto = tuple(n for n in defaults if isinstance(values[n], str) and values[n] == AUTO)
-        values.update({name: defaults[name] for name in auto}, _left_at_auto=auto)
+        for name, default in _defaults(self).items():
+            if isinstance(values[name], str) and values[name] == AUTO:
+                values[name] = default
         for name, least in (("max_epochs", 0), ("n_points", 2), ("max_visits", 1)):
             value = values[name]
             whole = isinstance(value, numbers.Integral) and int(value) >= least
             if not whole and (name, value) != ("max_visits", None):
                 raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
         values.update({name: _number(name, values[name]) for name in NUMERIC})
+
+
+def _defaults(config: Config) -> dict[str, Any]:
+    return {**Rule.defaults, **config.algorithm.defaults}
+
+
+def _following(value: Any, old: Any, new: Any) -> Any:
+    """``new`` if ``value`` is the ``old`` default, which a ``jit`` may have rounded."""
+    if value is None or old is None or np.ndim(value):
+        return new if value is old else value
+    if isinstance(value, jax.core.Tracer):
+        return value if new is None else jnp.where(value == old, new, value)
+    return new if np.float32(value) == np.float32(old) else value
 
 
 def _literals(annotation: Any) -> tuple[Any, ...]:
@@ -101,6 +121,7 @@ def _literals(annotation: Any) -> tuple[Any, ...]:
 
 
 _FIELDS = dataclasses.fields(Config)
+FIELDS = tuple(field.name for field in _FIELDS)
 NUMERIC = tuple(field.name for field in _FIELDS if field.metadata.get("numeric"))
 _OPTIONAL = tuple(field.name for field in _FIELDS if field.metadata.get("optional"))
 _STATIC = tuple(field.name for field in _FIELDS if field.name not in NUMERIC)
@@ -158,7 +179,7 @@ jax.tree_util.register_pytree_node(
 def altered(config: Config, **changes: Any) -> Config:
     """``config.replace`` without the checks, for values that are known to be good."""
     changed = object.__new__(Config)
-    vars(changed).update(vars(config), **changes, _left_at_auto=())
+    vars(changed).update(vars(config), **changes)
     return changed
 
 
@@ -169,3 +190,14 @@ def is_valid(config: Config) -> Array:
         if (value := getattr(config, name)) is not None:
             valid &= (value >= 0) & (jnp.isfinite(value) | (name in _OPTIONAL))
     return valid if config.shrinkage is None else valid & (config.shrinkage <= 1)
+
+
+def stacked(configs: list[Config]) -> list[tuple[list[int], Config]]:
+    """The indices of configs that differ only in numbers, and one config with arrays of those."""
+    alike: dict[Any, dict[int, Config]] = {}
+    for index, config in enumerate(configs):
+        alike.setdefault(jax.tree.structure(config), {})[index] = config
+    return [
+        (list(own), jax.tree.map(lambda *numbers: np.array(numbers, float), *own.values()))
+        for own in alike.values()
+    ]

@@ -9,8 +9,8 @@ from typing import Unpack
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxmpa._batch import batch
-from jaxmpa._fit import training
+from jaxmpa import training
+from jaxmpa._batch.planning import Options
 from jaxmpa.config import Config
 from jaxmpa.result import Fit
 from jaxmpa.rules import PerceptronRule
@@ -53,8 +53,8 @@ def fit_batch(
     *,
     sample_weight: ArrayLike | None = None,
     initial_weights: ArrayLike | None = None,
-    **options: Unpack[batch.Options],
+    **options: Unpack[Options],
 ) -> Fit:
     """Train many perceptrons, like :func:`jaxmpa.fit_batch`."""
     given = {"sample_weight": sample_weight, "initial_points": initial_weights}
-    return batch.fit_batch(keys, X, y, _checked(config), **given, **options)
+    return training.fit_batch(keys, X, y, _checked(config), **given, **options)

@@ -5,13 +5,15 @@ Each function draws on ``ax``, or on a new figure if it is None, and returns the
 """
 
 import itertools
+import math
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmpa._fit import inputs
-from jaxmpa.prediction import decision_function
+from jaxmpa._data import inputs
+from jaxmpa.prediction import accuracy, decision_function
 from jaxmpa.result import Fit, History
 from jaxmpa.status import raise_on_failure
 
@@ -24,13 +26,16 @@ except ImportError as error:
     raise ImportError("jaxmpa.plot needs matplotlib; install the 'plot' extra") from error
 
 _CLASSES = ("#3b7dd8", "o"), ("#e8743b", "^")
+_MOST_DRAWN = 100  # boundaries of a batch
 _INK, _ACCENT = "#222222", "#1a9850"
 
 
-def _axes(fit: Fit, ax: Axes | None, dimensions: tuple[int, ...] = (2, 3)) -> Any:
-    """Axes that suit one successful fit."""
+def _axes(
+    fit: Fit, ax: Axes | None, dimensions: tuple[int, ...] = (2, 3), many: bool = False
+) -> Any:
+    """Axes that suit one successful fit, or ``many``."""
     d = fit.boundary.n_features
-    if fit.shape:
+    if fit.shape and not many:
         raise ValueError(f"this draws one fit, not a batch of shape {fit.shape}; pass fits[i]")
     raise_on_failure(fit.status, "cannot draw a failed fit: ")
     if d not in dimensions:
@@ -72,37 +77,58 @@ def _section(normal: np.ndarray, offset: float, box: np.ndarray) -> np.ndarray:
     return np.array(corners)[np.argsort(np.arctan2(*around.T))]
 
 
-def _surface(fit: Fit, box: np.ndarray, ax: Any) -> np.ndarray:
-    """Draw the boundary within the box, and return some points on it."""
+def _grid(box: np.ndarray) -> np.ndarray:
+    return np.stack(np.meshgrid(*np.linspace(box[0], box[1], 200).T), axis=-1)
+
+
+def _surface(fit: Fit, box: np.ndarray, ax: Any, opacity: float = 1.0) -> np.ndarray:
+    """Draw the boundary within the box, and return some points on it. A faint one is not shaded."""
     if box.shape[1] == 3:
         if not hasattr(fit.boundary, "plane"):
             raise ValueError("a curved boundary can be drawn for 2 features only")
         polygon = _section(np.asarray(fit.plane.normal, float), float(fit.plane.offset), box)
         if len(polygon):
-            ax.add_collection3d(Poly3DCollection([polygon], color=_INK, alpha=0.15))
+            ax.add_collection3d(Poly3DCollection([polygon], color=_INK, alpha=0.15 * opacity))
         return polygon
-    grid = np.stack(np.meshgrid(*np.linspace(box[0], box[1], 200).T), axis=-1)
-    scores = np.asarray(decision_function(fit, grid))
+    scores = np.asarray(decision_function(fit, grid := _grid(box)))
     if not scores.min() < 0 < scores.max():
         return np.empty((0, 2))
-    layers = *np.moveaxis(grid, -1, 0), scores
-    shades = [colour for colour, _ in _CLASSES]
-    ax.contourf(*layers, [scores.min(), 0, scores.max()], colors=shades, alpha=0.08)
-    return ax.contour(*layers, [0], colors=_INK, linewidths=1.6).get_paths()[0].vertices
+    layers, shades = (*np.moveaxis(grid, -1, 0), scores), [colour for colour, _ in _CLASSES]
+    if opacity == 1:
+        ax.contourf(*layers, [scores.min(), 0, scores.max()], colors=shades, alpha=0.08)
+    line = ax.contour(
+        *layers, [0], colors=_INK, linewidths=1.6 if opacity == 1 else 0.7, alpha=opacity
+    )
+    return line.get_paths()[0].vertices
+
+
+def _band(fits: Fit, box: np.ndarray, ax: Any) -> None:
+    """Each boundary as a faint line, over the region where the middle 80% of them pass."""
+    size = math.prod(fits.shape)
+    drawn = np.linspace(0, size - 1, min(size, _MOST_DRAWN)).round().astype(int)
+    fits = jax.tree.map(np.asarray, fits)[np.unravel_index(drawn, fits.shape)]
+    for fit in fits:
+        _surface(fit, box, ax, opacity=min(2 / math.sqrt(len(fits) + 4), 0.8))
+    if box.shape[1] == 2:
+        grid = _grid(box)
+        share = np.mean(np.asarray(decision_function(fits[:, None], grid)) > 0, axis=0)
+        ax.contourf(*np.moveaxis(grid, -1, 0), share, [0.1, 0.9], colors=_ACCENT, alpha=0.25)
 
 
 def _draw(fit: Fit, X: np.ndarray, y: np.ndarray, box: np.ndarray, ax: Any) -> None:
-    for label, (colour, marker) in zip(np.asarray(fit.classes), _CLASSES, strict=True):
+    labels, size = np.reshape(fit.classes, (-1, 2))[0], np.clip(4000 / len(X), 6, 50)
+    for label, (colour, marker) in zip(np.asarray(labels), _CLASSES, strict=True):
         rows = X[y.astype(label.dtype) == label]
-        size = np.clip(4000 / len(X), 6, 50)
         ax.scatter(
             *rows.T, s=size, c=colour, marker=marker, lw=0, alpha=0.8, label=f"class {label}"
         )
+    ax.set(**{f"{name}lim": span for name, span in zip("xyz", box.T, strict=False)})
+    if fit.shape:
+        return _band(fit, box, ax)
     surface = _surface(fit, box, ax)
     if hasattr(fit.boundary, "points"):
         style = {"s": 55, "c": "white", "edgecolors": _INK, "lw": 1.6, "zorder": 5}
         ax.scatter(*np.asarray(fit.points).T, **style, label="moving points")
-    ax.set(**{f"{name}lim": span for name, span in zip("xyz", box.T, strict=False)})
     if hasattr(fit.boundary, "plane") and len(surface):
         normal, sides = np.asarray(fit.plane.normal), box[1] - box[0]
         flat = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.006, "zorder": 4}
@@ -122,11 +148,12 @@ def _table(fit: Fit, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray
 def boundary(fit: Fit, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """The data with the boundary, its normal and its points, for 2 or 3 features.
 
-    It fills the limits of ``ax`` if those have been set, and else frames the data and the points.
+    A batch is drawn as a band of up to 100 boundaries. The picture fills the limits of ``ax`` if
+    those have been set, and else frames the data and the points.
     """
-    axes = _axes(fit, ax)
+    axes = _axes(fit, ax, many=True)
     X, y = _table(fit, X, y)
-    box = _limits(X, np.asarray(getattr(fit.boundary, "points", X)))
+    box = _limits(X, X if fit.shape else np.asarray(getattr(fit.boundary, "points", X)))
     for i, name in enumerate("xyz"[: X.shape[1]]):
         if not getattr(axes, f"get_autoscale{name}_on")():
             box[:, i] = getattr(axes, f"get_{name}lim")()
@@ -178,16 +205,32 @@ def update(fit: Fit, X: ArrayLike, number: int = 1, ax: Axes | None = None) -> A
     return axes
 
 
-def learning_curve(fits: Fit, ax: Axes | None = None, label: str | None = None) -> Axes:
-    """The median training errors over time, in a band that holds 80% of the batch."""
+def learning_curve(
+    fits: Fit,
+    ax: Axes | None = None,
+    label: str | None = None,
+    *,
+    X_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
+) -> Axes:
+    """The median training errors over time, in a band that holds 80% of the batch.
+
+    With test data, which broadcasts against the batch, it shows the share of those rows that are
+    wrong instead.
+    """
     history = _history(fits)
     raise_on_failure(fits.status, "cannot draw failed fits: ")
+    errors, name = np.asarray(history.errors)[..., : _length(fits)], "training errors"
+    if X_test is not None or y_test is not None:
+        X, y, weight = inputs.as_data(X_test, y_test, None)
+        weight = None if weight is None else weight[..., None, :]
+        over_time = fits.at(np.arange(errors.shape[-1])), X[..., None, :, :], y[..., None, :]
+        errors, name = 1 - np.asarray(accuracy(*over_time, sample_weight=weight)), "test error rate"
     ax = ax or plt.figure().add_subplot()
-    errors = np.asarray(history.errors)[..., : _length(fits)]
     low, median, high = np.percentile(errors.reshape(-1, errors.shape[-1]), [10, 50, 90], axis=0)
     (line,) = ax.plot(median, label=label)
     ax.fill_between(np.arange(len(median)), low, high, color=line.get_color(), alpha=0.2, lw=0)
-    ax.set(xlabel="epoch" if history.row is None else "update", ylabel="training errors")
+    ax.set(xlabel="epoch" if history.row is None else "update", ylabel=name)
     return ax
 
 

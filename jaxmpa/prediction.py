@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxmpa._backend import calls
 from jaxmpa._backend.arrays import as_floats, with_leading_axes
-from jaxmpa._fit import inputs
+from jaxmpa._data import inputs
+from jaxmpa._data.padding import aligned
 from jaxmpa.boundaries import Boundary, Hyperplane
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
@@ -92,16 +93,12 @@ _run_scores, _run_predictions, _run_accuracy = map(
 
 
 def _scored_in_place(plane: Hyperplane, X: np.ndarray) -> np.ndarray:
-    """The float32 scores of float64 rows, which XLA could read only from a copy.
-
-    Float64 has the digits to spare that the rows need not be centred first.
-    """
-    origin, normal = (np.asarray(part, float) for part in (plane.origin, plane.normal))
+    """The float32 scores of float64 rows, which XLA could read only from a copy."""
+    weights, intercept = plane.linear()
     with np.errstate(all="ignore"):  # what is not finite becomes NaN
-        products = (X @ normal[..., None])[..., 0]
-        offset = np.asarray(plane.shift) - np.vecdot(normal, origin)
-        scores = inputs.aligned(products.shape, np.dtype(np.float32))
-        return np.add(products, offset[..., None], out=scores, casting="same_kind")
+        products = (X @ weights[..., None])[..., 0]
+        scores = aligned(products.shape, np.dtype(np.float32))
+        return np.add(products, intercept[..., None], out=scores, casting="same_kind")
 
 
 def _checked(fit: Fit, X: Any, *others: Any) -> _Scoring:

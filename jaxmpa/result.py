@@ -10,6 +10,7 @@ import jax
 import jax.core
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxmpa.boundaries import Boundary
 from jaxmpa.geometry import Plane
@@ -89,6 +90,8 @@ class Fit(_HasBoundary):
         n_epochs: the epochs run, a final one without a mistake included.
         n_updates: the updates made.
         history: a :class:`History` if ``Config.history`` asked for one.
+        kept_epoch: the epoch whose boundary this is; 0 is the untrained start. It is None in a
+            fit that was saved without it.
     """
 
     boundary: Boundary
@@ -97,22 +100,33 @@ class Fit(_HasBoundary):
     n_epochs: Array
     n_updates: Array
     history: History | None = None
+    kept_epoch: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the batch; ``()`` for one fit."""
         return self.status.shape
 
-    def at(self, time: int) -> Fit:
-        """The fit with the boundary of entry ``time`` of its history, to predict with or draw."""
+    def at(self, time: ArrayLike) -> Fit:
+        """The fit with the boundary of entry ``time`` of its history, to predict with or draw.
+
+        An array of times adds its axes after those of the batch.
+        """
         if self.history is None:
             raise ValueError("the fit has no history; train with Config(history='epoch')")
-        index = (slice(None),) * len(self.shape) + (range(self.history.errors.shape[-1])[time],)
-        then = jax.tree.map(lambda leaf: leaf[index], self.history.boundary)
-        return dataclasses.replace(self, boundary=then, history=None)
+        time, rank = np.arange(self.history.errors.shape[-1])[np.asarray(time)], len(self.shape)
+        index = (slice(None),) * rank + (0 * time,)
+        rest = dataclasses.replace(self, boundary=None, history=None)
+        rest = jax.tree.map(lambda leaf: leaf[(*index[:rank], None)][index], rest)
+        then = jax.tree.map(lambda leaf: leaf[(*index[:rank], time)], self.history.boundary)
+        epoch = rest.n_epochs.clip(max=np.broadcast_to(time, rest.shape).astype(np.int32))
+        return dataclasses.replace(
+            rest, boundary=then, kept_epoch=epoch if self.history.row is None else None
+        )
 
     def __repr__(self) -> str:
-        state = summary(self.status, n_epochs=self.n_epochs, n_updates=self.n_updates)
+        counts = {name: getattr(self, name) for name in ("n_epochs", "kept_epoch", "n_updates")}
+        state = summary(self.status, **counts)
         history = "" if self.history is None else f", history={self.history!r}"
         return f"Fit({self.boundary.kind!r}, {state}{history})"
 

@@ -30,7 +30,7 @@ _MESSAGES = {
     Status.OK: "the fit succeeded",
     Status.NOT_FINITE: "X or y contains NaN or infinity (or a value too large for the dtype); "
     "impute or drop those rows",
-    Status.ONE_CLASS: "y holds only one class among the rows that count; two are needed",
+    Status.ONE_CLASS: "y holds only one class among the rows that count; two classes are needed",
     Status.TOO_MANY_CLASSES: "y holds more than two classes; MPAClassifier takes any number of "
     "labels",
     Status.NO_ROWS: "there are no rows, or every sample_weight is zero",
@@ -38,7 +38,7 @@ _MESSAGES = {
     Status.BAD_SETTING: "learning_rate, its schedule or another numeric setting is negative or "
     "not finite, spread is zero, or shrinkage exceeds 1",
     Status.PRECISION_LOST: "a column of X varies too little for float32 precision; centre and "
-    "scale X, enable jax_enable_x64, or use MPAClassifier",
+    "scale X, or enable jax_enable_x64",
     Status.BROKE_DOWN: "the boundary is not finite: the initial points span no plane, the rate is "
     "too high, or the scales of the columns lie beyond the dtype's range",
 }

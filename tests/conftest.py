@@ -1,11 +1,14 @@
 import gc
+import os
 
 import jax
 import numpy as np
 import pytest
 
 import jaxmpa
-from jaxmpa._backend import compiler
+from jaxmpa._backend import calls, compiler
+from jaxmpa._batch import batch
+from jaxmpa._fit.program import solve_chunk
 
 gc.set_threshold(100_000)  # tracing makes objects by the million
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -13,11 +16,21 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_disable_most_optimizations", True)  # our own programs override it
 
 
+@pytest.fixture(autouse=True, scope="session")
+def temporary_cache(tmp_path_factory):
+    """One folder of programs for this run, which its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        patch.setenv("JAXMPA_CACHE_DIR", str(shared / "programs"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def quick_compilation(request, monkeypatch):
     """Tests spend most of their time in LLVM, so only those marked ``optimised`` get all of it."""
     if not request.node.get_closest_marker("optimised"):
-        monkeypatch.setitem(compiler._OPTIONS, "xla_backend_optimization_level", 0)
+        monkeypatch.setitem(compiler.OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture
@@ -32,10 +45,23 @@ def sweep():
 
 
 @pytest.fixture
-def traces(monkeypatch):
-    """A list that grows by one whenever a fit is traced for compilation."""
-    seen, train = [], jaxmpa._engines.train
-    monkeypatch.setattr(jaxmpa._engines, "train", lambda *a: seen.append(1) or train(*a))
+def uncached(monkeypatch):
+    """Training is compiled anew, as a test needs if it has patched the code that is traced."""
+    monkeypatch.setenv("JAXMPA_CACHE_DIR", "")
+    monkeypatch.setattr(batch, "_solve", calls.program(solve_chunk))
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The distinct training programs that are called, whether or not they were compiled before."""
+    seen, solve = set(), batch._solve
+
+    def noted(chunk, **static):
+        leaves, structure = jax.tree.flatten(chunk)
+        seen.add((structure, *((a.shape, a.dtype) for a in leaves), *static.items()))
+        return solve(chunk, **static)
+
+    monkeypatch.setattr(batch, "_solve", noted)
     return seen
 
 

@@ -10,6 +10,8 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 
+from jaxmpa._batch import batch, planning
+
 needs_kernels = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 
 
@@ -24,6 +26,32 @@ class Gpu:
 
 
 T4, A100, H100 = Gpu("Tesla T4", "7.5"), Gpu("NVIDIA A100", "8.0"), Gpu("NVIDIA H100", "9.0")
+
+
+class Stopped(Exception):
+    """Ends a job once what a test wants of it is known."""
+
+
+def chunk_of(job, gpu=H100):
+    """The arguments of the first program that ``job()`` calls, if it is planned for a GPU."""
+    plan = planning.plan
+
+    def for_a_gpu(size, shape, config, n_bytes, devices, options):
+        found = plan(size, shape, config, n_bytes, [gpu or devices[0]], options)
+        return found._replace(devices=devices)  # which hold the arrays on their way
+
+    def stop(chunk, **static):
+        raise Stopped(chunk, static)
+
+    with (
+        mock.patch.object(planning, "plan", for_a_gpu),
+        mock.patch.object(planning.Plan, "platform", "gpu" if gpu else "cpu"),
+        mock.patch.object(batch, "_solve", stop),
+        jax.default_device("cpu"),
+        pytest.raises(Stopped) as stopped,
+    ):
+        job()
+    return stopped.value.args
 
 
 def lowered(function, *args, gpu=H100):

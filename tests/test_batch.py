@@ -47,11 +47,13 @@ def test_results_do_not_depend_on_the_chunks(options):
 
 
 def test_many_cores_take_only_the_work_worth_their_launch(monkeypatch):
-    monkeypatch.setattr(planning, "_cores", lambda: 64)
+    monkeypatch.setattr(planning, "cores", lambda: 64)
     cpu = jax.devices("cpu")[:1]
-    light, heavy = (planning.Cost(1e4, seconds, steps=12_000) for seconds in (4e-5, 1e-2))
-    assert planning.plan(512, light, cpu, None, None).chunk >= jaxmpa._engines.lanes.CPU_LANES
-    assert planning.plan(512, heavy, cpu, None, None).chunk == 512 // 64
+    light, heavy = (
+        planning.plan(512, s, Config.paper(), 1e4, cpu, {}) for s in ((80, 2), (800, 30))
+    )
+    assert light.chunk >= jaxmpa._engines.lanes.CPU_LANES
+    assert heavy.chunk == 512 // 64
 
 
 def test_legacy_keys_and_device_arrays():
@@ -154,17 +156,16 @@ def test_ctrl_c_drops_the_chunks_not_yet_started(request):
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, release = [], threading.Event()
 
-    def program(flat):
-        started.append(flat[0])
-        if flat[0] == 0:
+    def work(number, device):
+        started.append(number)
+        if number == 0:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         else:
             release.wait(30)
-        return flat
 
-    plan = planning.Plan(jax.devices("cpu")[:1], workers=2, chunk=1)
+    plan = planning.Plan(jax.devices("cpu")[:1], workers=2, shape=(1, 1), chunk=1, capacity=1)
     with pytest.raises(KeyboardInterrupt):
-        chunks.run(program, np.asarray, (1000,), plan, lambda count: None)
+        list(chunks.run(work, range(1000), plan))
     release.set()
     chunks._threads(2).submit(int).result()
     assert len(started) <= 3

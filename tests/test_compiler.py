@@ -4,17 +4,16 @@ import functools
 import re
 
 import jax
-import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, further, keys
+from cuda import chunk_of
 
 import jaxmpa
 from jaxmpa import Config
 from jaxmpa._backend import compiler, xla
-from jaxmpa._batch.batch import Batch
-from jaxmpa._engines import epoch, vectors
-from jaxmpa._fit.problem import Problem
-from jaxmpa._fit.program import solve_batch
+from jaxmpa._engines import epoch
+from jaxmpa._engines.rewrite import vectors
+from jaxmpa._fit.program import solve_chunk
 
 pytestmark = pytest.mark.optimised
 
@@ -40,15 +39,22 @@ def another_compiler():
     ],
 )
 def test_a_small_batch_compiles_to_three_kernels(engine, d, config):
-    """Preparing, training and concluding; XLA's runtime is left with no loop to interpret."""
+    """Preparing, training and concluding. XLA's runtime is left with at most seek's problems."""
     X, y = blobs(100, d, batch=(4,))
-    batch = Batch.of(Problem.of(keys(4), X, y, np.ones(100), None, config), X, {})
-    solve = xla.jit_for_cpu(functools.partial(solve_batch, engine=engine, platform="cpu"))
+    chunk, static = chunk_of(lambda: jaxmpa.fit_batch(keys(4), X, y, config, engine=engine), None)
     with jax.default_device("cpu"):
-        lowered = solve.lower(batch.load(range(4)).narrowed(), batch.schedule)
-    entry = lowered.compile().as_text().partition("\nENTRY")[2]
-    assert len(re.findall(r' call\(.*xla_cpu_small_call="true"', entry)) == 3
-    assert " while(" not in entry
+        text = (
+            xla.jit_for_cpu(functools.partial(solve_chunk, **static))
+            .lower(chunk)
+            .compile()
+            .as_text()
+        )
+    interpreted = text.partition("\nENTRY")[2]
+    if engine == "seek":
+        (body,) = re.findall(r" while\(.*?body=(%[\w.-]+)", interpreted)
+        interpreted = text.partition(f"\n{body} ")[2].partition("\n}")[0]
+    assert len(re.findall(r' call\(.*xla_cpu_small_call="true"', interpreted)) == 3
+    assert " while(" not in interpreted
 
 
 def test_the_papers_update_never_leaves_the_form_by_columns(monkeypatch):
@@ -70,17 +76,17 @@ def test_the_papers_update_never_leaves_the_form_by_columns(monkeypatch):
     assert [name for name, shape in seen if shape == (20, 20)] == []
 
 
-def test_a_compiler_without_our_tricks(monkeypatch, another_compiler):
+def test_a_compiler_without_our_tricks(monkeypatch, uncached, another_compiler):
     X, y = blobs(41, 2, batch=(6,))
     run = functools.partial(jaxmpa.fit_batch, keys(6), X, y, Config(max_epochs=3))
     expected = run()
-    monkeypatch.setitem(compiler._OPTIONS, "xla_gone", 1)
+    monkeypatch.setitem(compiler.OPTIONS, "xla_gone", 1)
     monkeypatch.setattr(compiler, "_KERNEL_MARK", "xla_renamed")
     compiler.abilities.cache_clear()
     jax.clear_caches()
     with pytest.warns(RuntimeWarning, match="xla_gone, xla_renamed.*slower"):
         options, kernels = compiler.abilities()
-    assert (len(options), kernels) == (len(compiler._OPTIONS) - 1, False)
+    assert (len(options), kernels) == (len(compiler.OPTIONS) - 1, False)
     for engine in ("seek", "lanes"):
         assert_same(run(engine=engine), expected)
 

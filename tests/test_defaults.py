@@ -114,11 +114,12 @@ def test_the_earliest_epoch_that_earns_its_place_is_kept_and_patience_ends_the_r
     X = np.exp(X)  # which misleads the bisector
     fits = jaxmpa.fit_batch(keys(30), X, y, Config(history="epoch", patience=3, start="means"))
     errors = np.asarray(fits.history.errors)
-    to_beat = errors[:, :1] - np.sqrt(errors[:, :1]) / 2
+    to_beat = errors[:, :1] - np.sqrt(errors[:, :1]) / 2 - 3 / 4  # a quarter for each feature
     best = np.hstack([to_beat, errors[:, 1:]]).argmin(1)
     assert_same(fits.points, np.asarray(fits.history.points)[np.arange(30), best])
     assert_same(errors[np.arange(30), best], 60 * (1 - jaxmpa.accuracy(fits, X, y)))
     assert (np.asarray(fits.n_epochs) == best + 3).all()
+    assert (np.asarray(fits.kept_epoch) == best).all()
     assert 0 < (best > 0).sum() < 30
 
 
@@ -167,6 +168,6 @@ def test_reprs_are_short():
     X, y = blobs(batch=(3,))
     fits = jaxmpa.fit_batch(keys(3), X, y, Config(history="epoch", max_epochs=6))
     assert repr(fits).startswith("Fit('hyperplane', shape=(3,), failed=0, history=History(")
-    assert "status=OK, n_epochs=" in repr(fits[0])
+    assert "status=OK, n_epochs=" in repr(fits[0]) and "kept_epoch=" in repr(fits[0])
     assert repr(jaxmpa.init(KEY, X[0], y[0])).startswith("State(PaperRule(), status=OK")
     assert len(repr(jax.tree.map(str, fits))) < 200

@@ -40,6 +40,11 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 def test_docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(jaxmpa.__path__, "jaxmpa.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    for name in jaxmpa.estimators.__all__:  # which give jaxmpa itself as their module
+        tests = doctest.DocTestFinder().find(
+            getattr(jaxmpa, name), globs={name: getattr(jaxmpa, name)}
+        )
+        results += map(doctest.DocTestRunner().run, tests)
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 10
 

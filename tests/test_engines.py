@@ -1,6 +1,5 @@
 """Every way of driving a rule gives the same fit."""
 
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,8 @@ from common import KEY, assert_same, blobs, further, keys
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa._backend import arrays, draws, indexing, xla
-from jaxmpa._engines import blocks, lanes, scalars, vectors
+from jaxmpa._backend import arrays, draws, xla
+from jaxmpa._engines import lanes
 
 pytestmark = pytest.mark.optimised
 
@@ -89,7 +88,7 @@ def test_many_features_under_the_callers_jit():
     assert_same(jax.jit(jaxmpa.fit)(KEY, X, y, config), jaxmpa.fit(KEY, X, y, config), 1e-3)
 
 
-def test_numeric_settings_and_schedules_do_not_recompile(traces):
+def test_numeric_settings_and_schedules_do_not_recompile(programs):
     import optax
 
     X, y = blobs(37, 2)
@@ -105,7 +104,7 @@ def test_numeric_settings_and_schedules_do_not_recompile(traces):
         )
         jaxmpa.fit(KEY, X, y, config)
         jaxmpa.fit_batch(keys(1), X, y, config)
-    assert len(traces) == 2
+    assert len(programs) == 1
 
 
 @pytest.mark.oldest
@@ -123,63 +122,13 @@ def test_a_schedule_multiplies_the_rate():
     )
 
 
-def test_entry_by_entry_form_equals_vmap(rng):
-    def function(A, v):
-        k = jaxmpa.geometry.nearest(A, v)
-        row = indexing.take(A, k)
-        return (
-            indexing.put(A, k, jnp.where(v > 0, A @ v, v @ A)),
-            row[1:].sum(),
-            jnp.ones(2),
-        )
-
-    A, v = jnp.asarray(rng.normal(size=(3, 3, 9))), jnp.asarray(rng.normal(size=(3, 9)))
-    result = scalars.join(scalars.call(function, *scalars.split((A, v))))
-    assert_same(result, jax.vmap(function, -1, -1)(A, v), 1e-5)
-    with pytest.raises(NotImplementedError, match="sort"):
-        scalars.call(jnp.sort, scalars.split(v))
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (3, 7), (30, 12)])
-def test_the_form_by_blocks_equals_vmap(x64, rng, shape):
-    def function(A, v, beyond):
-        k = jaxmpa.geometry.nearest(A, v)
-        row, sums = indexing.take(A, k), arrays.dot(A, v)
-        B = indexing.put(jnp.where(A > 0, A, sums[:, None] * row[None]), beyond, v / v.sum())
-        parts = jnp.stack([v[::-1], jnp.concatenate([v[1:], v[:1]])])
-        ranks = k, jnp.argmin(jnp.sqrt(v)), jnp.argmin(jnp.sign(v).astype(jnp.int32))  # NaN; ties
-        return B, B.max(0), sums @ B, A @ parts.T, indexing.take(v, beyond), jnp.ones(2), ranks
-
-    A, v = jnp.asarray(rng.normal(size=(*shape, 9))), jnp.asarray(rng.normal(size=(shape[1], 9)))
-    given = A, v, jnp.arange(-2, 7) * 5
-    in_blocks = jax.jit(xla.one_kernel(functools.partial(blocks.call, function)))
-    assert_same(in_blocks(*given), jax.jit(jax.vmap(function, -1, -1))(*given), 1e-10)
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (3, 7), (13, 13), (30, 26), (21, 80)])
-def test_the_form_by_columns_equals_the_plain_one(x64, rng, shape):
-    def function(A, v):
-        k = jaxmpa.geometry.nearest(A, v)
-        row, sums = indexing.take(A, k), arrays.dot(A, v)
-        B = indexing.put(jnp.where(A > 0, A, sums[:, None] * row[None]), k, v / v.sum())
-        signs = (sums > 0).astype(jnp.int32) @ (A > 0).astype(jnp.int32)
-        products = B.T @ sums, sums @ B, sums @ (A / sums[:, None]), signs  # 0 / 0 in the padding
-        return B, B.max(0), *products
-
-    def by_columns(*args):
-        return vectors.join(vectors.call(function, *vectors.split(args)))
-
-    A, v = jnp.asarray(rng.normal(size=shape)), jnp.asarray(rng.normal(size=shape[1]))
-    assert_same(jax.jit(xla.one_kernel(by_columns))(A, v), jax.jit(function)(A, v), 1e-10)
-
-
 def test_kernel_forms_match_numpy(x64, rng):
     def function(masks, A, B):
-        scatter = arrays.scatter_matrix(A, B.T)
+        scatter = arrays.scatter_matrix(A)
         return jax.lax.map(draws.ranked, masks), *map(arrays.matmul, (A, B), (B, A)), scatter
 
     masks = rng.random((5, 30)) < np.linspace(0, 1, 5)[:, None]
     A, B = rng.normal(size=(30, 50)), rng.normal(size=(50, 30))
     indices = np.array([np.pad(np.flatnonzero(m), (0, (~m).sum())) for m in masks])
-    expected = indices, A @ B, B @ A, np.pad(A @ B, [(0, 0), (0, 2)])
+    expected = indices, A @ B, B @ A, np.pad(A @ A.T, [(0, 0), (0, 2)])
     assert_same(jax.jit(xla.one_kernel(function))(masks, A, B), expected, 1e-10)

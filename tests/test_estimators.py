@@ -23,7 +23,8 @@ class Timid(SharedRule):
 
 
 def like_the_perceptron(estimator):
-    return {"check_sample_weight_equivalence_on_dense_data": "one long step is not several short"}
+    reason = "one long step is not several short"
+    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
 
 
 @parametrize_with_checks([MPAClassifier()], expected_failed_checks=like_the_perceptron)
@@ -111,6 +112,6 @@ def test_meta_estimators():
     assert probabilities[y == 1].mean() > 0.7 > 0.3 > probabilities[y == 0].mean()
 
 
-def test_folds_and_clones_share_one_compilation(traces):
+def test_folds_and_clones_share_one_compilation(programs):
     cross_val_score(MPAClassifier(), *blobs(641, 7))  # 512 and 513 training rows
-    assert len(traces) == 1
+    assert len(programs) == 1

@@ -5,18 +5,15 @@ import functools
 import jax
 import numpy as np
 import pytest
-from common import assert_same, blobs, keys
-from cuda import lowered, needs_kernels
+from common import KEY, assert_same, blobs, keys
+from cuda import chunk_of, lowered, needs_kernels
 from jax.sharding import PartitionSpec
 
 import jaxmpa
-from jaxmpa import Config
-from jaxmpa._backend import linalg
-from jaxmpa._batch import subsets
-from jaxmpa._batch.batch import Batch
-from jaxmpa._fit import training
-from jaxmpa._fit.problem import Problem
-from jaxmpa._fit.program import solve_batch
+from jaxmpa import Config, training
+from jaxmpa._backend import devices, linalg
+from jaxmpa._batch import batch
+from jaxmpa._fit.program import solve_chunk
 
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
 KERNELS = [
@@ -31,10 +28,13 @@ KERNELS = [
 ]
 
 
-def batch_of(config, d, n=20):
-    X, y = blobs(n, d, batch=(3,))
-    batch = Batch.of(Problem.of(keys(3), X, y, np.ones(n), None, config), X, {})
-    return jax.tree.map(np.asarray, batch.load(range(3)).narrowed()), batch.schedule
+def program_for_a_gpu(config, d, engine):
+    chunk, static = chunk_of(lambda: jaxmpa.fit_batch(keys(64), *blobs(max(20, d), d), config))
+    return lowered(functools.partial(solve_chunk, **static | {"engine": engine}), chunk)
+
+
+def has_kernels():
+    return jax.default_backend() == "gpu" and float(jax.devices()[0].compute_capability) >= 8
 
 
 def test_the_check_notices_a_default_product():
@@ -45,8 +45,7 @@ def test_the_check_notices_a_default_product():
 @needs_kernels
 @pytest.mark.parametrize(("d", "config"), [KERNELS[0], KERNELS[5]])
 def test_a_whole_fit_lowers_with_one_kernel(d, config):
-    solve = functools.partial(solve_batch, engine="fused", platform="gpu")
-    assert lowered(solve, *batch_of(config, d)).count("custom_call @mosaic_gpu") == 1
+    assert program_for_a_gpu(config, d, "fused").count("custom_call @mosaic_gpu") == 1
 
 
 @pytest.mark.parametrize("engine", ["auto", "seek"])
@@ -55,15 +54,34 @@ def test_a_whole_fit_lowers_with_one_kernel(d, config):
     [*KERNELS[:4:3], (40, Config()), (3, Config(history="update", max_epochs=2))]
     + [(2, Config(boundary=name)) for name in ("oriented", "polynomial", "spline")],
 )
-def test_the_other_engines_lower(engine, d, config):
-    solve = functools.partial(solve_batch, engine=engine, platform="gpu")
-    assert "mosaic" not in lowered(solve, *batch_of(config, d))
+def test_the_other_engines_lower(monkeypatch, engine, d, config):
+    monkeypatch.setattr(devices, "accelerators", list)  # as on a GPU that has no kernels
+    assert "mosaic" not in program_for_a_gpu(config, d, engine)
 
 
 def test_a_gpu_factorises_a_batch_in_one_call_and_not_a_column_at_a_time():
     text = lowered(jax.vmap(linalg.roots), np.ones((3, 20, 20), np.float32))
     assert "potrf" in text
     assert "stablehlo.while" not in text
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_gpus_basis_for_a_wide_table_is_lapacks(x64, rng, repeated):
+    """Signs too, or a fit would depend on its device. Beyond the rank any axes will do."""
+    A = rng.normal(size=(40, 9)) * np.logspace(-8, 8, 9)
+    A[:, 6:] = A[:, :3] * [1, 0, 1] if repeated else A[:, 6:]
+    Q, rank = jax.jit(linalg.by_reflections)(A), 6 if repeated else 9
+    assert_same(Q[:, :rank], np.linalg.qr(A)[0][:, :rank], 1e-10)
+    assert_same(Q.T @ Q, np.eye(9), 1e-12)
+    assert "geqrf" not in lowered(jax.vmap(linalg.orthonormal_basis), A[None])
+
+
+@pytest.mark.oldest
+def test_a_fit_can_be_exported():
+    X, y = blobs(20, 2)
+    normal = jax.jit(lambda key, X: jaxmpa.fit(key, X, y).plane.normal)
+    exported = jax.export.export(normal)(KEY, X)
+    assert_same(exported.call(KEY, X), jaxmpa.fit(KEY, X, y).plane.normal)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
@@ -84,23 +102,24 @@ def test_every_public_function_lowers(monkeypatch, backend):
         )
 
     assert "stablehlo.while" in lowered(jax.vmap(everything), keys(80), X, y)
-    problems, schedule = batch_of(Config(), 6)
-    table, rows = np.arange(3), np.tile(np.arange(len(problems.X[0])), (3, 1))
-    chunk = subsets.Chunk(problems._replace(X=None), table, rows, table[:, None], rows)
-    given = {"width": 6, "keep_fits": False, "engine": "auto", "platform": "gpu"}
-    program = functools.partial(subsets.train_and_score, **given)
-    assert "gather" in lowered(program, chunk, schedule, (subsets.Tables.of(problems.X),))
 
 
-def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
-    """Its program and its chunking, with a CPU device standing in."""
+def test_the_gpu_forms_give_the_same_results(monkeypatch):
+    """Lanes, a history, chunks, and rows gathered on the device, with a CPU standing in."""
     X, y = blobs(30, 3, batch=(50,))
-    expected = jaxmpa.fit_batch(keys(50), X, y, engine="seek")
-    monkeypatch.setattr(jaxmpa._engines.lanes, "_GPU_LANES", 4)
-    monkeypatch.setattr(jaxmpa._batch.planning.Plan, "platform", "gpu")
-    monkeypatch.setattr(jaxmpa._batch.batch, "_on_host_if_cpu", lambda cpu_may_read, leaf: leaf)
-    fits = jaxmpa.fit_batch(keys(50), *jax.device_put((X, y)), chunk_size=20)
-    assert_same(fits, expected, 1e-3)
+    data, recorded = jax.device_put((X, y)), PAPER.replace(history="update")
+
+    def results():
+        scores = jaxmpa.cross_val_predict(KEY, X[0], np.arange(30) % 3, method="decision_function")
+        fits = jaxmpa.fit_batch(keys(50), *data, chunk_size=20)
+        return fits, scores, jaxmpa.fit_batch(keys(3), X[0], y[0], recorded)
+
+    with jax.default_device("cpu"):
+        expected = results()
+        monkeypatch.setattr(jaxmpa._engines.lanes, "_GPU_LANES", 4)
+        monkeypatch.setattr(jaxmpa._batch.planning.Plan, "platform", "gpu")
+        monkeypatch.setattr(devices, "accelerators", list)
+        assert_same(results(), expected, 1e-3)
 
 
 @needs_kernels
@@ -108,6 +127,8 @@ def test_the_gpu_form_of_lanes_gives_the_same_fits(monkeypatch):
 @pytest.mark.parametrize("engine", ["lanes", "fused"])
 @pytest.mark.parametrize(("d", "config"), KERNELS)
 def test_a_gpu_matches_the_cpu(engine, d, config):
+    if engine == "fused" and not has_kernels():
+        pytest.skip("needs compute capability 8.0")
     X, y = blobs(20 + 10 * d, d, batch=(300,))
     fits = jaxmpa.fit_batch(keys(300), *jax.device_put((X, y)), config, engine=engine)
     assert {device.platform for device in fits.status.devices()} == {"gpu"}
@@ -122,8 +143,7 @@ def test_a_gpu_matches_the_cpu(engine, d, config):
 def test_the_callers_own_jit_runs_on_either_device(d, uses_kernel):
     X, y = blobs(137, d, batch=(20,))
     many = jax.jit(jax.vmap(functools.partial(jaxmpa.fit, config=PAPER)))
-    supported = float(jax.devices()[0].compute_capability) >= 8
-    assert ("mosaic" in many.lower(keys(20), X, y).as_text()) == (uses_kernel and supported)
+    assert ("mosaic" in many.lower(keys(20), X, y).as_text()) == (uses_kernel and has_kernels())
     on_cpu = many(*jax.device_put((keys(20), X, y), jax.devices("cpu")[0]))
     assert_same(many(keys(20), X, y), on_cpu, 1e-3)
     rows = PartitionSpec("problems")
@@ -134,8 +154,8 @@ def test_the_callers_own_jit_runs_on_either_device(d, uses_kernel):
 
 @pytest.mark.gpu
 def test_estimators_train_on_the_cpu_unless_a_device_is_chosen(monkeypatch):
-    seen, platform_of = [], training.platform_of
-    monkeypatch.setattr(training, "platform_of", lambda a: seen.append(platform_of(a)) or seen[-1])
+    seen, solve = [], batch._solve
+    monkeypatch.setattr(batch, "_solve", lambda c, **k: seen.append(k["platform"]) or solve(c, **k))
     X, y = blobs()
     default = jaxmpa.MPAClassifier().fit(X, y)
     with jax.default_device(jax.devices()[0]):

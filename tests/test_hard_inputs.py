@@ -69,7 +69,7 @@ def test_label_spellings(make, labels):
         ((X * 1e60, Y), "too large"),
         ((np.ma.masked_greater(X, 3), Y), "NaN"),
         ((X, Y[:-1]), r"400.*399"),
-        ((scipy.sparse.csr_array(X), Y), "sparse"),
+        ((X, np.ma.masked_array(Y, np.arange(400) == 5)), "NaN|masked"),
         ((pd.DataFrame(X).assign(town="Oslo").rename(columns=str), Y), "string"),
         ((pd.DataFrame(changed(X, (5, 1), np.nan)).astype("Float64"), Y), "NaN"),
         ((np.broadcast_to(np.float32(0), (4097, 4097)), np.arange(4097) % 2), "4096"),
@@ -90,6 +90,12 @@ def test_labels_that_the_functional_interface_cannot_hold(make):
     ]:
         with pytest.raises(ValueError, match=cause):
             make().fit(X, y)
+
+
+@pytest.mark.parametrize("make", [Functional, Batched])
+def test_the_functional_interface_refuses_a_sparse_matrix(make):
+    with pytest.raises(ValueError, match="sparse"):
+        make().fit(scipy.sparse.csr_array(X), Y)
 
 
 def test_a_negative_rate():

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import KEY, EveryRow, assert_same, blobs, further, keys
+from common import KEY, assert_same, blobs, further, keys
 from cuda import A100, H100, T4, architectures, lowered, needs_kernels
 from jax import lax
 
@@ -16,17 +16,9 @@ import jaxmpa
 from jaxmpa import Config
 from jaxmpa import _engines as engines
 from jaxmpa._backend import devices
-from jaxmpa._engines import (
-    axes,
-    fused,
-    lookahead,
-    seek,
-    shortlists,
-    thread_kernel,
-    tile_kernel,
-    tiles,
-    trial,
-)
+from jaxmpa._engines import seek
+from jaxmpa._engines.gpu import fused, thread_kernel, tile_kernel, tiles, trial
+from jaxmpa._engines.rewrite import axes
 from jaxmpa.geometry import Plane
 from jaxmpa.rules import PaperRule, SharedRule
 
@@ -187,23 +179,13 @@ def test_several_blocks_through_fit_batch(d, count, make):
 
 
 @pytest.mark.parametrize("d", [3, *further(9)])
-def test_kernels_take_shortlists_over_several_rounds(monkeypatch, d):
-    """Some lists hold, some are widened, and one is too long. Seek here visits every row."""
-    monkeypatch.setattr(lookahead, "EPOCHS", 2)
+def test_kernels_follow_a_schedule_and_match_seek_on_its_shortlists(d):
     X, y = blobs(48, d, gap=np.array([3, 3, 3, 0.1])[:, None, None], batch=(4,))
     X[:, :2], y[:, :2] = X[:, 2:4], 1 - y[:, 2:4]
     rates = np.array([1e-4, 1e-3, 0.3, 1e-3])
     config = Config.paper(learning_rate=rates, max_epochs=3, schedule=lambda epoch: 0.5**epoch)
-    rounds, one_round = [], lookahead.one_round
-
-    def counted(tasks, first):
-        jax.debug.callback(lambda first: rounds.append(int(first)), first)
-        return one_round(tasks, first)
-
-    monkeypatch.setattr(lookahead, "one_round", counted)
     fits = jaxmpa.fit_batch(keys(4), X, y, config, engine="fused-interpreted")
-    assert rounds[:2] == [0, 2]
-    assert_same(fits, jaxmpa.fit_batch(keys(4), X, y, config.replace(rule=EveryRow())), 1e-5)
+    assert_same(fits, jaxmpa.fit_batch(keys(4), X, y, config), 1e-5)
 
 
 @pytest.mark.parametrize(("k", "d"), [(9, 9), (5, 21)])
@@ -261,12 +243,6 @@ def test_the_kernels_lower_for_ampere_and_hopper(config, d, kernel):
         assert architectures(lowered(fused.train, tasks, now, gpu=gpu)) == [major]
 
 
-@pytest.mark.parametrize(("d", "kernels"), [(2, 1), (4, 2), (20, 2)])
-def test_shortlists_lower_for_a_gpu(d, kernels):
-    text = lowered(lambda *both: engines.train(*both, "fused", "gpu"), *shapes(PAPER, d))
-    assert architectures(text) == [9] * kernels
-
-
 def test_what_is_too_wide_or_too_precise_is_refused():
     with pytest.raises(ValueError, match="64 points of 64 features"):
         fused.train(*shapes(RULES["paper"], 65))
@@ -315,12 +291,6 @@ def test_auto_takes_a_kernel_that_passes_its_check_and_checks_once(pretend):
     longer = begun(RULES["paper"].replace(max_epochs=9))
     assert engines.has_kernel(*jax.eval_shape(longer, *problems(8, count=5, rows=40)))
     assert tried == [A100]
-
-
-def test_the_kernel_for_shortlists_has_a_check_of_its_own(pretend, monkeypatch):
-    monkeypatch.setattr(lookahead, "EPOCHS", 1)
-    pretend(H100, functools.partial(lookahead.train, seek.train))
-    assert engines.has_kernel(*shortlists.forms(*shapes(PAPER, 4), capacity=3))
 
 
 def slightly_wrong(tasks, now):

@@ -10,7 +10,7 @@ import pytest
 from jaxmpa._backend import calls, xla
 
 
-def test_a_program_keeps_the_shapes_that_were_used_last(monkeypatch):
+def test_a_program_keeps_the_shapes_that_were_used_last(monkeypatch, uncached):
     monkeypatch.setattr(calls, "PROGRAMS_KEPT", 2)
     traced = []
     double = calls.program(lambda x: traced.append(len(x)) or 2 * x)

@@ -22,9 +22,9 @@ from sklearn.model_selection import (
 
 import jaxmpa
 from jaxmpa import Config, FitWarning, MPAClassifier, Status
-from jaxmpa._batch import progress
+from jaxmpa._batch import batch, progress
+from jaxmpa._pairs.samples import ABSENT, Samples
 from jaxmpa.model_selection import metrics
-from jaxmpa.model_selection.pairs import ABSENT, Samples
 
 GROUPS = np.arange(63) % 7
 
@@ -35,7 +35,7 @@ def test_metrics_are_scikit_learns_with_ties_weights_and_padding(rng):
     test = Samples(codes, codes, weight, 2)
     for name, metric in (metrics.OF_CLASSES | metrics.OF_SCORES).items():
         given, peer = (
-            scores if name == "roc_auc" else scores > 0,
+            scores if name in metrics.OF_SCORES else scores > 0,
             vars(peer_metrics)[f"{name}_score"],
         )
         for (i, j), found in np.ndenumerate(metric(given, test)):
@@ -119,7 +119,7 @@ def test_labels_with_leading_axes_get_their_own_folds(x64, rng):
         assert_same(scores[i, j], fold_scores(table, y, StratifiedKFold(4).split(X, y)), 1e-6)
 
 
-def test_keys_settings_text_labels_chunks_and_slabs():
+def test_keys_settings_text_labels_and_chunks():
     (X, y), rates = blobs(60), np.array([0.0, 0.1, 1.0])
     stack, config = np.stack([X, X[::-1]]), Config(learning_rate=rates[:, None], keep="last")
     options = {"chunk_size": 4, "memory_budget": 2e5}
@@ -145,7 +145,7 @@ def test_column_sets_of_any_length(x64, preset):
 
 
 def test_a_searchlight_copies_little_compiles_little_and_shows_progress(
-    rng, tmp_path, traces, monkeypatch, capsys
+    rng, tmp_path, programs, monkeypatch, capsys
 ):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", float, (40, 50_000))
     X[:], y = rng.normal(size=X.shape), np.arange(40) % 2
@@ -154,7 +154,7 @@ def test_a_searchlight_copies_little_compiles_little_and_shows_progress(
     given = {"features": sets, "cv": 2, "memory_budget": 8e6}
     with pytest.warns(FitWarning, match="2 of 6004 fits failed"):
         first = jaxmpa.cross_val_score(KEY, X, y, progress=False, **given)
-    assert len(traces) == 1 and not capsys.readouterr().err
+    assert len(programs) == 1 and not capsys.readouterr().err
     assert first[0].min() == 1 and abs(first[2:].mean() - 0.5) < 0.02
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     tracemalloc.start()
@@ -166,20 +166,17 @@ def test_a_searchlight_copies_little_compiles_little_and_shows_progress(
     assert "6004/6004" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("options", [{}, {"memory_budget": 1e5}], ids=["at once", "in slabs"])
+@pytest.mark.parametrize("options", [{}, {"memory_budget": 1e5}], ids=["at once", "in chunks"])
 def test_training_once_and_testing_on_many(x64, monkeypatch, options):
     X = np.stack([conditions(63, 3, noise=i)[0] for i in range(6)]).reshape(2, 3, 63, 3)
-    y, trained, train = conditions(63, 3)[1], [], jaxmpa.model_selection.trainer.PairTrainer.train
-    monkeypatch.setattr(
-        "jaxmpa.model_selection.trainer.PairTrainer.train",
-        lambda self, rounds, *only: (
-            trained.append(len(rounds.sample)) or train(self, rounds, *only)
-        ),
-    )
+    y, trained, solve = conditions(63, 3)[1], [], batch._solve
+    monkeypatch.setattr(batch, "_solve", lambda c, **k: trained.append(c.count) or solve(c, **k))
     sets = [[0, 1, 2], [2]]
     given = {"X_test": X[:, :, None], "features": sets, "cv": 3}
     scores = jaxmpa.cross_val_score(KEY, X[:, None], y, **given, **options)
-    assert scores.shape == (2, 3, 3, 2, 3) and sum(trained) == 2 * 3 * 2 * 3
+    assert (
+        scores.shape == (2, 3, 3, 2, 3) and sum(trained) == 2 * 3 * 2 * 3 * 3
+    )  # the last for the pairs
     for subject, time, (k, columns) in itertools.product(range(2), range(3), enumerate(sets)):
         tables = X[subject][..., columns]
         models = fold_models(tables[time], y, StratifiedKFold(3).split(y, y))
@@ -241,6 +238,53 @@ def test_a_test_row_cannot_reach_the_fit():
     assert_same(*(jaxmpa.cross_val_fit(KEY, rows, y, cv=cv) for rows in (X, wild)), 0)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_timestamps_and_folds_that_repeat_rows(rng, n_classes):
+    X, y = conditions(63, n_classes)
+    resampled = [(rng.integers(40, size=200), rng.integers(40, 63, 100)) for _ in range(3)]
+    for rows, folds in ((X + 1.7e9, list(KFold(3).split(X))), (X, resampled)):
+        expected = fold_scores(rows, y, folds)
+        assert_same(jaxmpa.cross_val_score(KEY, rows, y, cv=folds), expected, 1e-6)
+        assert_same(jaxmpa.cross_val_score(KEY, rows, y, cv=folds, X_test=rows), expected, 1e-6)
+        assert expected.mean() > 1.2 / n_classes
+
+
+@pytest.mark.optimised
+def test_hundreds_of_classes_stay_within_the_budget():
+    X, y = conditions(3000, 300, d=2, gap=300.0)
+    tracemalloc.start()
+    scores = jaxmpa.cross_val_score(
+        KEY, X, y, cv=[(np.arange(2400), np.arange(2400, 3000))], memory_budget=64e6
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64e6  # every pair's score of every test row would take 215 MB
+    assert scores.mean() > 0.95
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_several_metrics_and_functions_of_labels_and_scores(x64, rng, n_classes):
+    X, codes = conditions(63, n_classes)
+    y, weight = np.array(["a", "b", "c"])[codes], rng.uniform(0.5, 2, 63)
+
+    def hinge(labels, scores, sample_weight):
+        return peer_metrics.hinge_loss(labels, scores, sample_weight=sample_weight)
+
+    given = {"cv": 3, "sample_weight": weight}
+    listed = ["accuracy", "average_precision", hinge]
+    found = jaxmpa.cross_val_score(KEY, X, y, scoring=listed, **given)
+    assert list(found) == ["accuracy", "average_precision", "hinge"]
+    for name in listed[:2]:
+        assert_same(found[name], jaxmpa.cross_val_score(KEY, X, y, scoring=name, **given), 1e-9)
+    models = fold_models(X, y, StratifiedKFold(3).split(X, y), weight)
+    expected = [hinge(y[test], m.decision_function(X[test]), weight[test]) for m, test in models]
+    assert_same(found["hinge"], np.array(expected), 1e-6)
+    named = {"plain": "accuracy", "own": hinge}
+    tests = jaxmpa.permutation_test_score(KEY, X, y, scoring=named, n_permutations=3, **given)
+    assert_same(tests["own"].score, found["hinge"].mean(), 1e-9)
+    assert tests["plain"].permutation_scores.shape == (3,)
+
+
 def test_failed_folds():
     X, y = blobs(60)
     broken = np.where(np.arange(60)[:, None] == 3, np.nan, X)
@@ -248,7 +292,7 @@ def test_failed_folds():
     with pytest.raises(ValueError, match="NaN"):
         jaxmpa.cross_val_score(KEY, broken, y)
     with pytest.raises(ValueError, match="float32"):
-        jaxmpa.cross_val_score(KEY, X + 1e9, y)
+        jaxmpa.cross_val_fit(KEY, X + 1e9, y)
     with pytest.raises(ValueError, match="cannot predict.*NaN"):
         jaxmpa.cross_val_predict(KEY, both, y)
     with pytest.warns(FitWarning, match="NaN"):
@@ -291,6 +335,12 @@ X, Y = blobs(60)
         ({"features": [0, 1]}, "list of arrays"),
         ({"features": [[0], []]}, r"features\[1\]"),
         ({"features": [[0], [3]]}, r"features\[1\] does not fit 3 columns"),
+        ({"features": [[1, 0, 1]]}, "mask of 0 and 1"),
+        ({"X": pd.DataFrame(X), "X_test": pd.DataFrame(X)[[2, 0, 1]]}, "different orders"),
+        ({"X": [pd.DataFrame(X), pd.DataFrame(X)[[2, 0, 1]]]}, "different orders"),
+        ({"y": np.ma.masked_equal(np.arange(60) % 3, 2)}, "masked"),
+        ({"scoring": []}, "scoring"),
+        ({"scoring": peer_metrics.get_scorer("f1")}, "labels and scores"),
         ({"features": []}, "at least one"),
         ({"X_test": X[:, :2]}, "X_test has 2 features"),
         ({"X_test": X[:50]}, "X_test has 50 rows"),

@@ -9,7 +9,7 @@ from common import KEY, Batched, Functional, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config, MPAClassifier
-from jaxmpa._fit.inputs import aligned
+from jaxmpa._data.padding import aligned
 from jaxmpa._fit.schedule import split_schedule
 
 X, Y = blobs(400, 4, gap=3.0)

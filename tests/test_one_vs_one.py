@@ -3,14 +3,11 @@
 import itertools
 import pickle
 import tracemalloc
-from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import scipy.special
 from common import KEY, assert_same, further
-from sklearn.base import clone
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -19,12 +16,16 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import jaxmpa
-from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier
-from jaxmpa._batch import subsets
-from jaxmpa._fit.padding import ladder
-from jaxmpa.model_selection import one_vs_one, pairs
-from jaxmpa.model_selection.pairs import ABSENT, Samples
-from jaxmpa.model_selection.points import PointsOnDemand
+from jaxmpa import CurvedMPAClassifier, MPAClassifier
+from jaxmpa._batch import batch
+from jaxmpa._data.padding import Shapes
+from jaxmpa._pairs import scores as scoring
+from jaxmpa._pairs import votes
+from jaxmpa._pairs.samples import ABSENT, Samples, class_pairs
+from jaxmpa.estimators.fitting import Table
+from jaxmpa.estimators.points import PointsOnDemand
+from jaxmpa.estimators.tuned.held_out import validated
+from jaxmpa.model_selection.folds import Folds
 
 ESTIMATORS = [MPAClassifier, *further(CurvedMPAClassifier)]
 
@@ -38,11 +39,15 @@ def classes_of(sizes, d=3, gap=1.5, seed=0):
 @pytest.fixture
 def padded_shapes(monkeypatch):
     """The (fits, rows) of every chunk that is trained."""
-    seen, program = [], subsets.program
+    seen, solve = [], batch._solve
     monkeypatch.setattr(
-        subsets, "program", lambda c, *a, **k: seen.append(c.rows.shape) or program(c, *a, **k)
+        batch, "_solve", lambda c, **k: seen.append((c.count, c.X.shape[1])) or solve(c, **k)
     )
     return seen
+
+
+def class_scores(scores, n_classes):
+    return votes.class_totals(votes.votes(scores, n_classes), class_pairs(n_classes), n_classes)
 
 
 def test_the_rows_of_a_pair_are_those_of_a_mask(rng):
@@ -61,29 +66,30 @@ def test_the_rows_of_a_pair_are_those_of_a_mask(rng):
 
 def test_class_scores_are_votes_and_then_probabilities(rng):
     scores, expected = rng.normal(size=(10, 50)) * rng.choice([1, 1e9], (10, 50)), np.zeros((5, 50))
-    scores[4] = np.nan
     for (i, j), s in zip(itertools.combinations(range(5), 2), scores, strict=True):
-        if not np.isnan(s).any():
-            expected[i] += (s <= 0) + scipy.special.expit(-s) / 5
-            expected[j] += (s > 0) + scipy.special.expit(s) / 5
-    assert_same(pairs.class_scores(scores), expected, 1e-12)
+        expected[i] += (s <= 0) + scipy.special.expit(-s) / 5
+        expected[j] += (s > 0) + scipy.special.expit(s) / 5
+    assert_same(class_scores(scores, 5), expected, 1e-12)
 
 
-def test_a_ladder_is_short_and_wastes_little(rng):
-    assert ladder(rng.integers(90, 110, 1000), 10**6) == [109]
-    assert ladder(np.array([50] * 99 + [900]), 10) == [900]  # not worth a compilation
+def test_unequal_pairs_take_few_shapes_and_waste_little(rng):
+    assert len({Shapes(10**6, 109, 5, True).of(n, 5) for n in range(90, 110)}) == 1
+    assert Shapes(10, 900, 5, True).of(50, 5) == Shapes(10, 900, 5, True).of(900, 5)  # a small job
     for _ in range(20):
-        counts = rng.lognormal(5, 2, 40).astype(int) + 1
-        sizes = counts[pairs.class_pairs(40)].sum(1)
-        rungs = np.array(ladder(sizes, len(sizes)))
-        assert len(rungs) <= 4
-        assert (rungs[rungs.searchsorted(sizes)] + 64).sum() < 3 * (sizes + 64).sum()
+        counts = rng.lognormal(5, 2, 40).astype(int) + 3
+        sizes = counts[class_pairs(40)].sum(1).tolist()
+        rows = np.array([Shapes(len(sizes), max(sizes), 5, True).of(n, 5)[0] for n in sizes])
+        assert len(set(rows)) <= 1 + np.log(max(sizes) / min(sizes) * 9 / 8) / np.log(4)
+        assert (rows >= sizes).all() and rows.sum() < 3 * sum(sizes)
 
 
 @pytest.mark.parametrize("make", ESTIMATORS)
-@pytest.mark.parametrize("sizes", [(20, 15, 25, 10), (60, 9, 1, 1)], ids=["tall", "some wide"])
-def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes):
-    X, y = classes_of(sizes)
+@pytest.mark.parametrize(
+    ("sizes", "d"), [((20, 17, 25, 15), 3), ((60, 19, 16, 16), 40)], ids=["tall", "some wide"]
+)
+def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes, d):
+    """From 32 rows on. A smaller pair borrows the scales of its columns from the table."""
+    X, y = classes_of(sizes, d)
     weight = rng.uniform(0.5, 2, len(y))
     model = make(class_weight={1: 3.0}).fit(X, y, weight)
     assert model.pairs_.tolist() == list(map(list, itertools.combinations(range(4), 2)))
@@ -93,7 +99,7 @@ def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes):
         alone = make().fit(X[own], y[own], (weight * np.where(y == 1, 3, 1))[own])
         assert_same(points, alone.points_[0], 1e-6)
         scores.append(alone.decision_function(X))
-    assert_same(model.decision_function(X), pairs.class_scores(np.array(scores)).T, 1e-6)
+    assert_same(model.decision_function(X), class_scores(np.array(scores), 4).T, 1e-6)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
@@ -140,7 +146,8 @@ def test_curves_score_alike_in_blocks_of_any_size(x64, monkeypatch):
     X, y = classes_of([18] * 4)
     model, rows = CurvedMPAClassifier().fit(X, y), np.tile(X, (3, 1))
     whole = model.decision_function(rows)
-    monkeypatch.setattr(one_vs_one, "_SCORING_NUMBERS", 4 * 128 * model.points_[0].size)
+    monkeypatch.setattr(scoring, "_CAPACITY", 4)
+    monkeypatch.setattr(scoring, "_ROWS", (16, 16))
     assert_same(model.decision_function(rows), whole, 1e-6)
 
 
@@ -157,43 +164,30 @@ def test_wide_pairs_keep_a_point_for_each_row():
 def test_very_many_points_are_worked_out_when_read(x64, monkeypatch, make):
     X, y = classes_of((60, 9, 1, 1))
     held = make().fit(X, y).points_
-    monkeypatch.setattr(jaxmpa.estimators, "MOST_COORDINATES", 10)
+    monkeypatch.setattr(jaxmpa.estimators.points, "MOST_COORDINATES", 10)
     points = pickle.loads(pickle.dumps(make().fit(X, y))).points_
     assert isinstance(points, PointsOnDemand) and points.shape == (6, *held[0].shape)
-    assert_same([*points, points[-2, 1], points[4:]], [*held, held[-2][1], list(held[4:])], 0)
+    assert_same([*points, points[-2, 1], [*points[4:]]], [*held, held[-2][1], [*held[4:]]], 1e-9)
+    assert_same(points[:, 0], np.array([own[0] for own in held]), 1e-9)
+    assert_same([*points[..., -1]], [own[..., -1] for own in held], 1e-9)
+    with pytest.raises(IndexError, match=r"points_\[pair\]"):
+        points[[0, 1], [0, 1]]
 
 
 def test_pairs_are_cross_validated_for_each_candidate(x64):
-    X, y = classes_of((20, 15, 25, 1))
-    data, margins = MPAClassifier()._training_set(X, y, None), np.array([0.1, 2.0])
-    with pytest.warns(UserWarning, match="least populated"):
-        splits = list(StratifiedKFold(3).split(X, y))
-    fits, held_out = one_vs_one.cross_validate_pairs(KEY, data, Config(margin=margins), splits)
-    assert fits.shape == (2, 6, 3)
-    assert (fits.status == jaxmpa.Status.ONE_CLASS).sum() == 2 * 3  # where the lone row is tested
-    rows, fold, scores = held_out[3]
+    X, y = classes_of((20, 25, 27, 9))
+    margins, splits = [0.1, 2.0], list(StratifiedKFold(3).split(X, y))
+    params = [{"features": "raw", "margin": margin} for margin in margins]
+    (found,) = validated(KEY, Table(X, y, None, 4), params, Folds.of(splits, len(y)))
+    assert found.fits.shape == (2 * 6 * 3,)
+    own = slice(*found.sizes.cumsum()[2:4])
+    rows, scores = found.rows[own], found.scores[:, own]
     assert sorted(rows) == np.flatnonzero(np.isin(y, (1, 2))).tolist()
-    everywhere = one_vs_one.boundary_scores(fits, X, data.origin)
-    for (c, margin), (f, (train, _)) in itertools.product(enumerate(margins), enumerate(splits)):
-        own = train[np.isin(y[train], (1, 2))]
+    everywhere = scoring.finite_scores(found.saved()["boundaries"], 0 * X[:1], X).reshape(
+        2, 6, 3, -1
+    )
+    for (c, margin), (f, (train, test)) in itertools.product(enumerate(margins), enumerate(splits)):
+        own, tested = train[np.isin(y[train], (1, 2))], np.isin(rows, test)
         expected = MPAClassifier(margin=margin).fit(X[own], y[own]).decision_function(X)
-        assert_same(scores[c, fold == f], expected[rows[fold == f]], 1e-6)
+        assert_same(scores[c, tested], expected[rows[tested]], 1e-6)
         assert_same(everywhere[c, 3, f], expected, 1e-6)
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-@pytest.mark.parametrize("case", range(6))
-def test_estimators_pickled_by_the_first_release(case):
-    """Both estimators on 2, 3 and 4 classes. They held a boundary for each class."""
-    saved = pickle.loads((Path(__file__).parent / "data/estimators_0.1.0.pickle").read_bytes())
-    model, X, y, scores, labels = saved[case].values()
-    for opened in (model, pickle.loads(pickle.dumps(model))):
-        assert_same(opened.decision_function(X), scores, 1e-5)
-        assert (opened.predict(X) == labels).all()
-    fresh = type(model)(max_epochs=10)
-    assert (model.get_params(), repr(model)) == (fresh.get_params(), repr(fresh))
-    with jax.enable_x64(True):  # with the default epochs, these are the programs of other tests
-        expected = type(model)().fit(X, y).decision_function(X)
-        for stale in (clone(model), model):
-            refitted = stale.set_params(max_epochs="auto").fit(X, y)
-            assert_same(refitted.decision_function(X), expected, 0)

@@ -11,16 +11,16 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 import jaxmpa
 from jaxmpa import Config
-from jaxmpa.model_selection import PermutationTest, labels
+from jaxmpa._data.dataset import ABSENT, Dataset
+from jaxmpa.model_selection import PermutationTest
 from jaxmpa.model_selection.folds import Splitter
-from jaxmpa.model_selection.pairs import ABSENT
 from jaxmpa.model_selection.permutations import Shuffles
 
 GROUPS = np.arange(63) % 7
 
 
 def labelling(y, groups=None, weight=None):
-    return labels.encode(*(labels.by_dataset(v, "", None) for v in (y, groups, weight)))[0][0]
+    return Dataset(np.zeros((len(y), 1)), y, groups, weight).labellings[0]
 
 
 def shuffled(y, groups, numbers, weight=None):
@@ -88,7 +88,14 @@ def test_the_scores_are_those_of_the_plain_loop(x64, rng, cv, options):
     given = {"cv": cv, "groups": GROUPS, "n_permutations": 9, **weights, **options}
     score, null, pvalue = jaxmpa.permutation_test_score(KEY, X, y, **given)
     drawn = shuffled(y, GROUPS, range(10))
-    expected = [fold_scores(X, y, cv.split(X, y), **weights).mean() for y in drawn]
+    own = weights["sample_weight"]
+    of_class = np.bincount(y, own) / np.bincount(y)  # this part of a weight follows the label
+    expected = [
+        fold_scores(
+            X, z, cv.split(X, z), **weights | {"sample_weight": own / of_class[y] * of_class[z]}
+        ).mean()
+        for z in drawn
+    ]
     assert_same(np.append(score, null), np.array(expected), 1e-6)
     assert float(pvalue) == 1 / 10
 
@@ -137,6 +144,12 @@ def null_designs():
     yield "three classes", {"y": three}
     yield "pairs", {"y": three, "pairwise": True}
     yield "weights", {"sample_weight": rng.uniform(0.1, 2, (COUNT, ROWS))}
+    rare = np.arange(ROWS) % 6 == 0
+    yield "weights that balance", {"y": rare, "sample_weight": 1 + 4 * rare}
+    yield (
+        "those, uneven",
+        {"y": rare, "sample_weight": (1 + 4 * rare) * rng.uniform(0.5, 2, (COUNT, ROWS))},
+    )
     yield "rare", {"y": three == 0, "class_weight": "balanced", "scoring": "balanced_accuracy"}
     yield "X_test", {"X_test": noise[0] + noise[1]}
     yield "features", {"features": [[0], [1, 2]]}

@@ -1,16 +1,20 @@
 """Which device a job goes to, and how it is cut up, on pretended GPUs and cores."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import A100, H100, T4, lowered, needs_kernels
+from cuda import A100, H100, T4, chunk_of, lowered, needs_kernels
 
 import jaxmpa
 from jaxmpa import Config
 from jaxmpa._backend import devices
-from jaxmpa._batch import batch, chunks, placement, planning
-from jaxmpa._engines import lanes, trial
+from jaxmpa._batch import chunks, placement, planning
+from jaxmpa._engines import lanes
+from jaxmpa._engines.gpu import trial
+from jaxmpa._fit.program import solve_chunk
 
 FLOAT = np.dtype(np.float32)
 
@@ -27,7 +31,8 @@ def machine(monkeypatch):
     def install(*gpus, cores=16, fault=None):
         local = {None: list(gpus) or cpus, "gpu": list(gpus), "cpu": cpus}
         monkeypatch.setattr(jax, "local_devices", lambda backend=None: local[backend])
-        monkeypatch.setattr(planning, "_cores", lambda: cores)
+        monkeypatch.setattr(planning, "cores", lambda: cores)
+        monkeypatch.setenv("JAXMPA_CACHE_DIR", "")  # a pretended GPU has no client to name
         monkeypatch.setattr(trial, "_fault", lambda *_: fault)
 
     yield install
@@ -37,7 +42,7 @@ def machine(monkeypatch):
 
 @pytest.fixture
 def plan_of(monkeypatch):
-    def stop(program, load, shape, plan, advance):
+    def stop(work, parts, plan):
         raise Planned(plan)
 
     def call(function, *args, **options):
@@ -72,18 +77,15 @@ def tables(count, n, d):
         (H100, seeds(1000, 500, 2), Config(boundary="oriented"), "gpu"),
         (H100, tables(50, 80, 2), Config.paper(), "cpu"),
         (H100, tables(10_000, 80, 2), Config.paper(), "gpu"),
-        (T4, tables(1_000_000, 80, 2), Config.paper(), "gpu"),
+        (H100, tables(500, 80, 2), Config.paper(), "gpu"),
+        (H100, seeds(100_000, 80, 2), Config.paper(history="epoch"), "cpu"),
+        (T4, tables(1_000_000, 80, 2), Config.paper(), "cpu"),
         (T4, tables(10_000, 200, 20), Config(max_epochs=0), "gpu"),
     ],
 )
 def test_host_data_goes_where_it_is_done_sooner(machine, plan_of, gpu, job, config, platform):
     machine(gpu)
     assert plan_of(jaxmpa.fit_batch, *job, config).platform == platform
-
-
-def test_fewer_cores_make_a_gpu_without_a_kernel_worthwhile(machine, plan_of):
-    machine(T4, cores=2)
-    assert plan_of(jaxmpa.fit_batch, *seeds(10_000, 569, 30)).platform == "gpu"
 
 
 @needs_kernels
@@ -94,14 +96,11 @@ def test_a_kernel_that_fails_its_check_sends_the_job_to_the_cpu(machine, plan_of
 
 
 @needs_kernels
-def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, monkeypatch):
-    def lower(call, load, shape, plan, advance):
-        raise Planned(lowered(call, jax.tree.map(np.asarray, load(range(3)))))
-
+def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, plan_of):
     machine(H100)
-    monkeypatch.setattr(chunks, "run", lower)
-    with pytest.raises(Planned, match="custom_call @mosaic_gpu"):
-        jaxmpa.fit_batch(*seeds(1000, 569, 30))
+    assert plan_of(jaxmpa.fit_batch, *seeds(1000, 569, 30)).platform == "gpu"
+    chunk, static = chunk_of(lambda: jaxmpa.fit_batch(*seeds(1000, 569, 30)))
+    assert "custom_call @mosaic_gpu" in lowered(functools.partial(solve_chunk, **static), chunk)
     assert trial._passes.cache_info().misses == 1
 
 
@@ -153,18 +152,17 @@ def test_small_jobs_really_run_on_the_cpu(machine):
     machine()
     with jax.default_device("cpu"):
         assert_same(found, everything(), 0)
+    machine(H100)
+    assert jaxmpa.cross_val_score(KEY, X, y).devices() == {jax.devices("cpu")[0]}
 
 
 @needs_kernels
 def test_large_transfers_overlap_the_work_within_the_memory(machine, plan_of):
     machine(H100, H100)
     plan = plan_of(jaxmpa.fit_batch, *tables(100_000, 200, 20), memory_budget=1e9)
-    per_fit = batch.fit_cost(Config(), 200, 20, FLOAT).bytes
-    assert plan.workers == 8
-    assert 0.8e9 < 4 * plan.chunk * per_fit < 1.15e9
-    assert plan_of(jaxmpa.fit_batch, *seeds(10_000, 200, 20))[1:3] == (2, 5120)
-    with jax.default_device("gpu"):  # without a kernel, each further chunk costs every step again
-        assert plan_of(jaxmpa.fit_batch, *tables(20_000, 200, 20), engine="lanes").workers == 2
+    assert plan.workers == 4
+    assert 0.8e9 < 2 * plan.capacity * planning.fit_bytes(Config(), *plan.shape, FLOAT) < 1.15e9
+    assert plan_of(jaxmpa.fit_batch, *seeds(10_000, 200, 20)).chunk == 5000
 
 
 @pytest.mark.parametrize(
@@ -173,7 +171,7 @@ def test_large_transfers_overlap_the_work_within_the_memory(machine, plan_of):
         (2, 500, (80, 2), Config.paper(), 2, 2),
         (2, 5, (100, 4), Config(), 1, 1),
         (16, 500, (80, 2), Config.paper(), 3, 5),  # measured: 2 to 4 chunks tie, and 16 are slow
-        (16, 32, (569, 30), Config(), 10, 16),
+        (16, 32, (569, 30), Config(), 8, 16),
         (16, 25, (300, 8), Config(boundary="oriented"), 6, 16),
         (64, 5000, (569, 30), Config(), 60, 64),
     ],
@@ -182,12 +180,12 @@ def test_a_small_batch_takes_the_cores_that_shorten_it(
     machine, cores, size, shape, config, fewest, most
 ):
     machine(cores=cores)
-    cost = batch.fit_cost(config, *shape, FLOAT)
-    plan = planning.plan(size, cost, jax.local_devices(), None, 1e10)
+    n_bytes, ample = planning.fit_bytes(config, *shape, FLOAT), {"memory_budget": 1e10}
+    plan = planning.plan(size, shape, config, n_bytes, jax.local_devices(), ample)
     assert fewest <= min(-(-size // plan.chunk), plan.workers) <= most
 
 
-def test_a_cores_share_of_tiny_models_takes_a_block_of_its_own_width(monkeypatch):
+def test_a_cores_share_of_tiny_models_takes_a_block_of_its_own_width(monkeypatch, uncached):
     widths, train = [], lanes._train
     monkeypatch.setattr(lanes, "_train", lambda *a: widths.append(a[1]) or train(*a))
     X, y = blobs(23, 2, batch=(40,))

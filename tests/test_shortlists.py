@@ -26,7 +26,7 @@ def test_only_a_rule_that_states_a_bound_has_one():
 
 
 @pytest.mark.parametrize(("engine", "d"), [("lanes", 2), ("lanes", 4), ("seek", 5)])
-def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, engine, d):
+def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, uncached, engine, d):
     """At rates from those where no bound breaks to those where nearly every one does."""
     size = 3 * lanes.CPU_LANES
     X, y = blobs(40, d, gap=rng.uniform(0.5, 5, (size, 1, 1)), batch=(size,))

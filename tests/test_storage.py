@@ -49,6 +49,7 @@ def test_a_version_1_file_opens():
     )
     assert jaxmpa.predict(fits, [[3.0]]).tolist() == [[7], [3]]
     assert fits.history.points.shape == (2, 3, 1, 1)
+    assert fits.kept_epoch is None and "kept_epoch=None" in repr(fits[0])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

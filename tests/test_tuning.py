@@ -14,10 +14,10 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxmpa import Config, MPAClassifierCV
-from jaxmpa.model_selection.candidates import batched, spelled_out
-from jaxmpa.model_selection.inner_folds import stratified_splits
-from jaxmpa.model_selection.stacking import Evidence, Stack
-from jaxmpa.model_selection.views import View
+from jaxmpa.estimators.tuned.candidates import batched, spelled_out
+from jaxmpa.estimators.tuned.inner_folds import stratified_splits
+from jaxmpa.estimators.tuned.stacking import Evidence, Stack
+from jaxmpa.estimators.tuned.views import View
 
 X, Y = blobs(400, 4, gap=2.0)
 TEST = blobs(2000, 4, gap=2.0, seed=1)
@@ -37,7 +37,8 @@ def model():
 @parametrize_with_checks(
     [MPAClassifierCV({"max_epochs": 0, "frame": "scaled", "features": ["raw", "ranks"]})],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a heavy row is not several rows"
+        f"check_sample_weight_equivalence_on_{kind}_data": "a heavy row is not several rows"
+        for kind in ("dense", "sparse")
     },
 )
 def test_scikit_learn_checks(estimator, check):
@@ -149,7 +150,7 @@ def test_folds_that_leave_a_pair_untested():
 def test_folds_are_stratified_and_fewer_for_many_rows(rng):
     codes = rng.choice(3, 1000, p=[0.8, 0.19, 0.01])
     for n, count in ((999, 5), (1000, 3)):
-        splits = stratified_splits(codes[:n], None, rng)
+        splits = stratified_splits(codes[:n], np.arange(n), None, rng)
         assert len(splits) == count
         assert sorted(np.concatenate([test for _, test in splits])) == list(range(n))
         assert all(sorted([*train, *test]) == list(range(n)) for train, test in splits)
@@ -158,13 +159,13 @@ def test_folds_are_stratified_and_fewer_for_many_rows(rng):
         )
 
 
-def test_candidates_that_differ_in_numbers_share_a_batch(model, traces):
+def test_candidates_that_differ_in_numbers_share_a_batch(model, programs):
     grid = [{"boundary": "oriented", "margin": np.array([0.2, 1.0])}, Config(max_epochs=0)]
     (members, curves), (others, plane) = batched(spelled_out(grid, 100))["raw"]
     assert (members, curves.margin.tolist(), others, plane.max_epochs) == ([0, 1], [0.2, 1], [2], 0)
     alone = MPAClassifierCV({"boundary": "oriented", "margin": 1.0}).fit(X, Y)
-    assert not traces
     together = MPAClassifierCV(grid[0]).fit(X, Y).cv_results_["log_loss"]
+    assert len(programs) == 1
     assert together[1] == pytest.approx(alone.cv_results_["log_loss"][0], abs=1e-3)
     assert together[1] == pytest.approx(model.cv_results_["log_loss"][2], abs=1e-3)
     assert together[0] != together[1]
@@ -204,6 +205,10 @@ def test_the_stack_is_the_optimum_that_scipy_finds(seed):
     scores = (signal + rng.normal(size=signal.shape)) * np.array([[1e-3], [1], [1e6]])
     stack, losses = Stack.of(Evidence(scores, is_second, weight, sizes)), []
     for pair, own in enumerate(np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])):
+        if len(set(is_second[own])) < 2:  # nothing is known, so the first candidate decides
+            assert [*stack.slopes[:, pair], stack.intercept[pair]] == [1, 0, 0, 0]
+            weight[own] = 0
+            continue
         inputs = np.arcsinh(scores[:, own].T / stack.units[:, pair])
 
         def loss(c, inputs=inputs, own=own):
@@ -224,11 +229,11 @@ def test_ranks_are_normal_scores_and_ignore_round_off(rng):
     rows = np.column_stack([rng.integers(0, 5, 60), X[:60, 0], np.where(Y[:60], 0.3, 0.1 + 0.2)])
     for dtype in (np.float32, np.float64):
         with jax.enable_x64(dtype is np.float64):
-            view, seen = View.of(MPAClassifierCV()._training_set(rows, Y[:60], None), "ranks")
-            assert_same(view.show(rows), seen.X[:60], 0)
+            view, seen = View.of(rows, "ranks")
+            assert_same(view.show(rows), seen, 0)
         ranks = scipy.stats.rankdata(rows[:, :2], axis=0)
-        assert_same(seen.X[:60, :2], scipy.stats.norm.ppf((ranks - 0.5) / 60))
-        assert not seen.X[:, 2].any()
+        assert_same(seen[:, :2], scipy.stats.norm.ppf((ranks - 0.5) / 60))
+        assert not seen[:, 2].any()
 
 
 def test_ranks_do_not_hide_infinity():

@@ -12,6 +12,7 @@ import pytest
 
 import jaxmpa
 from jaxmpa._backend import compiler
+from jaxmpa._batch import batch
 
 
 def results():
@@ -26,13 +27,28 @@ def results():
     }
 
 
+def results_lie_where_the_data_is():
+    from common import KEY, blobs, keys
+
+    (X, y), (_, second, third, _) = blobs(30, 2, batch=(7,)), jax.devices()
+    config = jaxmpa.Config.paper(learning_rate=0.05, max_epochs=3)
+    X, key = jax.device_put((X, KEY), second)
+    for fits in (jaxmpa.fit_batch(keys(7), X, y, config), jaxmpa.fit(KEY, X[0], y[0], config)):
+        assert fits.points.devices() == jaxmpa.accuracy(fits, X[0], y[0]).devices() == {second}
+    with jax.default_device(third):
+        host = np.asarray(X)
+        assert jaxmpa.cross_val_score(key, host, y, config, cv=3).devices() == {second}
+        assert jaxmpa.cross_val_score(KEY, host, y, config, cv=3).devices() == {third}
+
+
 def on_several_devices():
     from common import assert_same, blobs, keys
 
-    used, put = set(), jax.device_put
-    jax.device_put = lambda tree, device=None: used.add(device) or put(tree, device)
+    used, solve, put = set(), batch._solve, jax.device_put
+    batch._solve = lambda *a, **k: used.add(jax.default_device.value) or solve(*a, **k)
     found = results()
     assert used >= set(jax.devices()) and jax.device_count() == 4
+    results_lie_where_the_data_is()
 
     X, y = blobs(30, 2, batch=(320,))
     mesh = jax.make_mesh((4,), ("fits",), (jax.sharding.AxisType.Auto,))
@@ -87,7 +103,7 @@ def in_two_processes(port, process_id):
 
 if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
-    compiler._OPTIONS["xla_backend_optimization_level"] = 0
+    compiler.OPTIONS["xla_backend_optimization_level"] = 0
     np.savez(
         sys.argv[1], **(in_two_processes(*sys.argv[2:]) if sys.argv[2:] else on_several_devices())
     )

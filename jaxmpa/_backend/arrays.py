@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxmpa._backend import xla
 from jaxmpa._backend.derivatives import differentiated_as
@@ -21,6 +21,13 @@ TINY = 1e-30
 
 _WRITTEN_OUT = 24  # the longest sum that LLVM writes out
 _MOST_WRITTEN_OUT = 4 * _WRITTEN_OUT  # in groups
+
+
+@functools.cache
+def round_off(dtype: DTypeLike) -> float:
+    """How far, relative to its size, a computed constant may stray: 0.1 + 0.2 is not 0.3."""
+    info = jnp.finfo(dtype)
+    return float(info.eps) * (32 if info.bits == 64 else 4)
 
 
 def as_floats(*values: ArrayLike) -> list[Array]:
@@ -58,9 +65,9 @@ def _by_groups(a: Array, b: Array) -> Array:
 
 def combination(weights: Array, rows: Array) -> Array:
     """``weights @ rows``."""
-    if len(rows) <= _MOST_WRITTEN_OUT:
+    if xla.in_kernel() or len(rows) <= _WRITTEN_OUT:
         return xla.stored(_by_groups(xla.stored(weights)[None], rows)[0])
-    return dot(rows.T, weights)
+    return jnp.matmul(weights, rows, precision=lax.Precision.HIGHEST)
 
 
 def diagonal(matrix: Array) -> Array:
@@ -83,12 +90,12 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # a GPU would use TF32
 
 
-def scatter_matrix(weighted: Array, columns: Array) -> Array:
-    """``weighted @ columns.T``, in whole vectors."""
-    d, n = columns.shape
+def scatter_matrix(columns: Array) -> Array:
+    """``columns @ columns.T``, in whole vectors."""
+    (d, n), columns = columns.shape, xla.stored(columns)
     if xla.in_kernel() and d > xla.VECTOR and n <= _MOST_WRITTEN_OUT:
-        return _by_groups(xla.stored(weighted), xla.in_whole_vectors(columns.T))
-    return xla.in_whole_vectors(matmul(weighted, columns.T))
+        return xla.stored(_by_groups(columns, xla.in_whole_vectors(columns.T)))
+    return xla.in_whole_vectors(matmul(columns, columns.T))
 
 
 def transformed(matrix: Array, columns: Array) -> Array:
@@ -110,12 +117,6 @@ def entries(table: Array, indices: Array) -> Array:
     """``table[indices]``, all in range. Rows are written out, so each is one copy."""
     found = table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return xla.stored(found) if table.ndim > 1 else found
-
-
-def in_order(X: Array, y: Array, order: Array) -> tuple[Array, Array, Array]:
-    """``X[order]`` as columns, ``y[order]`` and ``order``, which is worked out only once."""
-    order = xla.stored(order)
-    return transposed(entries(X, order)), entries(y, order), order
 
 
 def all_finite(columns: Array) -> Array:
@@ -174,14 +175,11 @@ def least(sizes: Array) -> Array:
 
 def for_each(function: Callable[[Any], T], batch: Any) -> T:
     """``vmap``; but a loop in a kernel, which cannot be batched."""
-    return xla.each(function, batch, at_once=not xla.in_kernel())
+    return (xla.each if xla.in_kernel() else xla.at_once)(function, batch)
 
 
 def repeated(step: Callable[..., T], count: int, needed: Array, carry: T, *fixed: Any) -> T:
-    """``carry = step(carry, *fixed)``, ``count`` times; but skipped if not ``needed``.
-
-    A loop, unlike a branch, is skipped under ``vmap`` too. For a derivative it always runs.
-    """
+    """``carry = step(carry, *fixed)``, ``count`` times if ``needed``, or for a derivative."""
 
     def loop(stop: Any, carry: T, *fixed: Any) -> T:
         return lax.fori_loop(0, stop, lambda _, carry: step(carry, *fixed), carry)

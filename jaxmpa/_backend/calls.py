@@ -2,22 +2,28 @@
 
 import contextlib
 import functools
+import importlib
+import pickle
+import sys
 import threading
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.core
 import numpy as np
+from jax.experimental import serialize_executable
 
-from jaxmpa._backend import xla
-from jaxmpa._backend.devices import platform_of
+from jaxmpa._backend import cache, compiler, devices, xla
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PROGRAMS_KEPT = 20
 """The shapes and static settings for which each :func:`program` stays compiled: the latest used."""
 
+_QUIET_SECONDS = 1.0
 _SETTINGS: list[Any] = [s for s in vars(jax).values() if isinstance(s, type(jax.enable_x64))]
 
 
@@ -62,43 +68,100 @@ def jit(function: F) -> F:
     return cast(F, call)
 
 
-def program(function: Callable[..., Any], wait: bool = True) -> Callable[..., Any]:
-    """:func:`jit` for our large programs. Keyword arguments are static.
+def _is_ours(value: Any) -> bool:
+    """Whether a static argument holds nothing of the caller's making, so its repr says all."""
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        kind, data = value.node_data() or (tuple, None)
+        known = kind.__module__.partition(".")[0] in ("builtins", "jaxmpa")
+        return known and _is_ours([data, *value.children()])
+    if isinstance(value, list | tuple):
+        return all(map(_is_ours, value))
+    return value is None or isinstance(value, str | int | np.integer)
 
-    It uses our compiler options where it can. Python floats travel as one array, since each
-    argument costs time. Without ``wait``, the caller must itself wait for the result.
+
+@contextlib.contextmanager
+def _announced() -> Iterator[None]:
+    """On a terminal or in a notebook, say what a long wait is for."""
+    message, terminal = "jaxmpa: compiling …", sys.stderr is not None and sys.stderr.isatty()
+    say = functools.partial(print, file=sys.stderr, end="\r" if terminal else "\n", flush=True)
+    timer, start = threading.Timer(_QUIET_SECONDS, say, [message]), time.monotonic()
+    if terminal or "ipykernel" in sys.modules:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if terminal and time.monotonic() > start + _QUIET_SECONDS:
+            say(" " * len(message))
+
+
+def _dump(compiled: Any) -> bytes:
+    return pickle.dumps(serialize_executable.serialize(compiled))
+
+
+def _load(device: Any, content: bytes) -> Any:
+    if b"lapack_" in content:  # lowering would have set those routines up
+        importlib.import_module("jaxlib.lapack").prepare_lapack_call("potrf_ffi", np.float32)
+    return serialize_executable.deserialize_and_load(
+        *pickle.loads(content), device.client, [device]
+    )
+
+
+def program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """:func:`jit` for our large programs, with our compiler options. Keywords are static.
+
+    On concrete arrays of one device, a program for the built-in rules is kept on disk.
     """
 
-    @functools.lru_cache(PROGRAMS_KEPT)
-    def jitted(for_cpu: bool, layout: Any, *_: tuple[int, ...]) -> Callable[..., Any]:
-        structure, is_number, keywords = layout
-
+    def bound(keywords: Any) -> Callable[..., Any]:
         # JAX keeps what it compiled for as long as this function lives, and no longer.
-        def unpacked(numbers: Any, arrays: list[Any]) -> Any:
-            sources = iter(arrays), iter(() if numbers is None else numbers)
-            args = structure.unflatten(next(sources[n]) for n in is_number)
-            return function(*args, **dict(keywords))
+        return functools.wraps(function)(lambda *args: function(*args, **dict(keywords)))
 
-        unpacked.__name__ = unpacked.__qualname__ = function.__name__
-        return xla.jit_for_cpu(unpacked) if for_cpu else jax.jit(unpacked)
+    @functools.lru_cache(PROGRAMS_KEPT)
+    def jitted(keywords: Any, *_: Any) -> Callable[..., Any]:
+        return jax.jit(bound(keywords))
 
-    one_at_a_time = threading.Lock()  # or each worker of a batch would compile its own
+    @functools.lru_cache(PROGRAMS_KEPT)
+    def slot(*_: Any) -> tuple[Any, list[Any]]:
+        return threading.Lock(), []  # or each worker of a batch would compile its own
+
+    def compiled(signature: Any, device: Any, args: Any) -> Any:
+        def compile_(to_keep: bool) -> Any:
+            whole, jit = (
+                bound(signature[0]),
+                xla.jit_for_cpu if device.platform == "cpu" else jax.jit,
+            )
+            if to_keep:  # a program from JAX's own cache is saved without its code, so miss that
+                whole.__name__ += f"_{uuid.uuid4().hex}"
+            return jit(whole).lower(*args).compile()
+
+        with _announced():
+            if not _is_ours(signature[:2]):
+                return compile_(False)
+            description = function.__module__, function.__name__, signature
+            return cache.kept(
+                description, device, compile_, _dump, functools.partial(_load, device)
+            )
 
     def call(*args: Any, **keywords: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        layout = structure, tuple(type(leaf) is float for leaf in leaves), tuple(keywords.items())
-        numbers = [leaf for leaf in leaves if type(leaf) is float]
-        traced = is_traced(leaves)
-        arrays = _safe([leaf for leaf in leaves if type(leaf) is not float], traced)
-        packed = np.array(numbers) if numbers else None, arrays
-        for_cpu = not traced and (keywords.get("platform") or platform_of(arrays)) == "cpu"
-        with one_at_a_time:
-            run = jitted(for_cpu, layout, *[getattr(array, "shape", ()) for array in arrays])
-        if traced:
-            return run(*packed)
+        static, traced = tuple(keywords.items()), is_traced(leaves)
+        args = structure.unflatten(leaves := _safe(leaves, traced))
+        if traced or jax.config.jax_disable_jit or devices.is_spread(leaves):  # type: ignore[attr-defined]
+            return _once_read(jitted(static, structure, *map(np.shape, leaves))(*args), leaves)
+        types = [
+            (a.shape, a.dtype, getattr(a, "weak_type", False)) if hasattr(a, "shape") else type(a)
+            for a in leaves
+        ]
+        options, device = tuple(compiler.OPTIONS.items()), devices.devices_for(leaves)[0]
+        signature = static, structure, options, devices.committed_device(leaves), *types
+        lock, held = slot(signature, device, *[setting.value for setting in _SETTINGS])
         with jax.core.eval_context():  # concrete arguments can be run at once, even under a jit
-            result = run(*packed)
-        return _once_read(result, arrays) if wait else result
+            with lock:
+                if not held:
+                    with jax.default_device(device):
+                        held.append(compiled(signature, device, args))
+            return _once_read(held[0](*args), leaves)
 
     return call
 

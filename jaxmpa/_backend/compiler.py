@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 NO_LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
-_OPTIONS: dict[str, Any] = {
+OPTIONS: dict[str, Any] = {
     # Library calls and two-pass sums cost more to launch than a small problem takes.
     NO_LIBRARY: "",
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
@@ -63,12 +63,12 @@ def abilities() -> Abilities:
     """Compile a trial program, once, and warn if the result will make training slow."""
     if "cpu" not in (jax.config.jax_platforms or "cpu"):  # type: ignore[attr-defined]
         return Abilities({}, False)
-    options, text = _OPTIONS, _compiled(_OPTIONS)
+    options, text = OPTIONS, _compiled(OPTIONS)
     if text is None:
-        options = {name: value for name, value in _OPTIONS.items() if _compiled({name: value})}
+        options = {name: value for name, value in OPTIONS.items() if _compiled({name: value})}
         text = _compiled(options) or ""
     kernels = text.partition("\nENTRY")[2].count(f'{_KERNEL_MARK}="true"') == 2
-    if lacking := [*(_OPTIONS.keys() - options.keys()), *([] if kernels else [_KERNEL_MARK])]:
+    if lacking := [*(OPTIONS.keys() - options.keys()), *([] if kernels else [_KERNEL_MARK])]:
         warnings.warn(
             f"the compiler of jax {jax.__version__} does not honour {', '.join(lacking)}. Results "
             "are the same, but training on a CPU may be many times slower; upgrade jaxmpa, or "

@@ -1,22 +1,45 @@
 """Where a computation will run: by JAX's own rules, unless the choice is left to us."""
 
 import contextlib
-import threading
-from collections.abc import Callable
+import functools
+import itertools
 from typing import Any, TypeVar
 
 import jax
 import jax.core
+import numpy as np
 
 T = TypeVar("T")
 
+_SMALL_BYTES = 1 << 20
+_FEW_USES = 4  # which would not repay a compilation
+_identity = jax.jit(lambda tree: tree)
+_uses = functools.lru_cache(64)(lambda *shapes: itertools.count())
+
+
+def committed_device(data: Any) -> Any:
+    """The first device that an array of ``data`` is bound to, or None."""
+    for leaf in jax.tree.leaves(data):
+        if (
+            hasattr(type(leaf), "committed")
+            and not isinstance(leaf, jax.core.Tracer)
+            and leaf.committed
+        ):
+            return min(leaf.sharding.addressable_devices, key=lambda device: device.id)
+    return None
+
+
+def is_spread(leaves: list[Any]) -> bool:
+    """Whether a mesh is in force, or an array lies on several devices."""
+    several = (isinstance(a, jax.Array) and a.sharding.num_devices > 1 for a in leaves)
+    return any(several) or not jax.sharding.get_abstract_mesh().empty
+
 
 def devices_for(data: Any) -> list[Any]:
-    """All local devices of the kind that ``data`` is bound to, or else the default one or kind."""
-    for leaf in jax.tree.leaves(data):
-        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:
-            return jax.local_devices(backend=next(iter(leaf.devices())).platform)
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    """The device that ``data`` is bound to and the others of its kind; or else the default."""
+    if (first := committed_device(data)) is not None:
+        return sorted(jax.local_devices(backend=first.platform), key=lambda other: other != first)
+    default = jax.default_device.value
     if default is None or isinstance(default, str):
         return jax.local_devices(backend=default)
     return [default]
@@ -58,17 +81,12 @@ def preferring_cpu(data: Any = (), others: Any = ()) -> contextlib.AbstractConte
     return jax.default_device("cpu") if may_use_cpu(data, others) else contextlib.nullcontext()
 
 
-def once_per_device(tree: T) -> Callable[[], T]:
-    """A function that gives ``tree`` on the default device of its thread, copied at first use."""
-    if not jax.tree.leaves(tree):
-        return lambda: tree
-    copies, lock = {}, threading.Lock()
-
-    def resident() -> T:
-        device = devices_for(())[0]
-        with lock:
-            if device not in copies:
-                copies[device] = jax.device_put(tree, device)
-            return copies[device]
-
-    return resident
+def put(tree: T, device: Any, commit: bool) -> T:
+    """NumPy arrays as JAX arrays on ``device``, and bound to it if ``commit``."""
+    if commit:
+        return jax.device_put(tree, device)
+    leaves = jax.tree.leaves(tree)
+    # A compiled call takes a fifth of device_put's time for each array, but copies it.
+    small, seen = sum(leaf.nbytes for leaf in leaves) < _SMALL_BYTES, _uses(*map(np.shape, leaves))
+    with jax.core.eval_context(), jax.default_device(device):
+        return _identity(tree) if small and next(seen) > _FEW_USES else jax.device_put(tree)

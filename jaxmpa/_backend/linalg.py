@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.arrays import diagonal
+from jaxmpa._backend.arrays import diagonal, direction_and_length, dot, unit
 from jaxmpa._backend.derivatives import differentiated_as
 from jaxmpa._backend.indexing import take
 
@@ -20,20 +20,43 @@ _ELIMINATED = 128  # the largest matrix that is factorised without a library
 _SMALL_ON_GPU = 4  # there each step of an elimination is five launches, and a pass over the batch
 
 
-def unbatched_on_cpu(function: F) -> F:
+def unbatched_on_cpu(function: F, elsewhere: F | None = None) -> F:
     """Under ``vmap`` on a CPU, call ``function`` on one problem at a time.
 
     A batched LAPACK call hands its parts to XLA's thread pool and waits for them on a thread of
     that pool, so as many such calls as there are cores wait for ever.
     """
-    by_platform = {"cpu": sequential_vmap(function), "default": function}
+    by_platform = {"cpu": sequential_vmap(function), "default": elsewhere or function}
     return differentiated_as(function, cast(F, partial(lax.platform_dependent, **by_platform)))
 
 
-@unbatched_on_cpu
-def orthonormal_basis(columns: Array) -> Array:
-    """Orthonormal columns, the first k of which span the first k of ``columns``."""
-    return jnp.linalg.qr(columns)[0]
+def by_reflections(columns: Array) -> Array:
+    """The Q of Householder's QR, with LAPACK's signs, a column at a time.
+
+    A batch takes each step at once. On a GPU, jaxlib would factorise one matrix after another.
+    """
+    d, n = columns.shape
+    axis = lax.iota(jnp.int32, d)
+
+    def reflected(vectors: Array, mirror: Array) -> Array:
+        return vectors - 2 * jnp.outer(dot(vectors, mirror), mirror)
+
+    def clear(vectors: Array, k: Array) -> tuple[Array, Array]:
+        rest = jnp.where(axis >= k, take(vectors, k), 0)
+        rest = direction_and_length(rest)[0]
+        mirror = unit(rest + jnp.where(axis == k, jnp.copysign(1, rest), 0))
+        mirror = jnp.where(jnp.where(axis > k, rest, 0).any(), mirror, 0)
+        return reflected(vectors, mirror), mirror
+
+    mirrors = lax.scan(clear, columns.T, lax.iota(jnp.int32, n))[1]
+    start = jnp.eye(n, d, dtype=columns.dtype)
+    return lax.scan(lambda Q, mirror: (reflected(Q, mirror), None), start, mirrors, reverse=True)[
+        0
+    ].T
+
+
+orthonormal_basis = unbatched_on_cpu(lambda columns: jnp.linalg.qr(columns)[0], by_reflections)
+"""Orthonormal columns, the first k of which span the first k of those given."""
 
 
 def _pattern(name: str, like: Array, offset: int) -> Any:

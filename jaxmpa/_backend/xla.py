@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.experimental.layout import Layout, with_layout_constraint
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from jaxmpa._backend import compiler
 from jaxmpa._backend.indexing import put, take
@@ -70,7 +70,7 @@ def _jit_by_shape(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def choose(*args: Any) -> Callable[..., Any]:
         leaves, structure = jax.tree.flatten(args)
-        return jitted(in_kernel(), structure, *map(jnp.shape, leaves))
+        return jitted(in_kernel(), _options_apply.get(), structure, *map(jnp.shape, leaves))
 
     return choose
 
@@ -92,11 +92,17 @@ def _by_rows(array: Array) -> Array:
     return lax.optimization_barrier(array)
 
 
+def _flat(array: Array) -> Array:
+    """The same, a little slower, without the layout constraint that ``jax.export`` refuses."""
+    return lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
+
 def stored(array: Array) -> Array:
     """On a CPU, write ``array`` out once, row after row, and not again for each reader."""
+    write = _by_rows if _options_apply.get() else _flat
     if in_kernel():
-        return stage(_by_rows)(array)
-    on_cpu = compiler.apart(_by_rows) if compiler.abilities().kernels else lax.optimization_barrier
+        return stage(write)(array)
+    on_cpu = compiler.apart(write) if compiler.abilities().kernels else lax.optimization_barrier
     return lax.platform_dependent(array, cpu=on_cpu, default=lambda array: array)
 
 
@@ -142,46 +148,48 @@ def with_entry(tables: T, index: Array, values: T) -> T:
     return jax.tree.map(lambda table, value: _guarded(put, table, index, value), tables, values)
 
 
-def each(function: Callable[..., Any], batch: Any, *shared: Any, at_once: bool = False) -> Any:
-    """``function(one, *shared)`` for each one of ``batch``: in turn, or by ``vmap``."""
-    size = len(jax.tree.leaves(batch)[0])
-    if size == 1:  # either way would copy it
-        only = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)
-        return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), only)
-    if at_once:
-        return jax.vmap(lambda one: function(one, *shared))(batch)
-    if not in_kernel():
-        return lax.map(lambda one: function(one, *shared), batch)
-    function = jax.jit(partial(function))  # traced once, and not kept
+def at_once(function: Callable[..., Any], batch: Any, *shared: Any) -> Any:
+    """``function(one, *shared)`` for each one of ``batch``, by ``vmap``."""
+    return jax.vmap(lambda one: function(one, *shared))(batch)
 
-    first = function(jax.tree.map(lambda leaf: leaf[0], batch), *shared)  # only its types are used
-    forms = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), batch)
+
+def each(
+    function: Callable[..., Any], batch: Any, *shared: Any, count: Any = None, order: Any = None
+) -> Any:
+    """The same in a loop, over all of ``batch`` or the first ``count`` indices of ``order``.
+
+    The results of the others are arbitrary.
+    """
+    size = len(jax.tree.leaves(batch)[0])
+    first = jax.tree.map(lambda leaf: leaf[0], batch)
+    if size == 1:  # a loop would copy it
+        return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), function(first, *shared))
+    function = jax.jit(partial(function))  # traced once, and not kept
+    likes = function(first, *shared)  # only their types are used
+    shapes, as_kernel = jax.tree.map(jnp.shape, first), one_kernel if in_kernel() else lambda f: f
 
     # Each problem's arrays are held flat, since LLVM would copy a short row entry by entry.
     def flat(leaf: Array, *lead: int) -> Array:
-        return (
-            leaf.reshape(*lead, math.prod(leaf.shape[len(lead) :]))
-            if leaf.ndim > len(lead) + 1
-            else leaf
-        )
+        own = leaf.shape[len(lead) :]
+        return leaf.reshape(*lead, math.prod(own)) if len(own) > 1 else leaf
 
-    def fill(results: Any, batch: Any, shared: Any) -> Any:
+    def fill(results: Any, batch: Any, shared: Any, count: Any, order: Any) -> Any:
         def step(i: Array, results: Any) -> Any:
-            one = jax.tree.map(lambda a, form: a.reshape(form.shape), entry(batch, i), forms)
-            found = one_kernel(function)(one, *shared)
-            return with_entry(results, i, jax.tree.map(flat, found))
+            i = i if order is None else take(order, i)
+            one = jax.tree.map(jnp.reshape, entry(batch, i), shapes)
+            return with_entry(results, i, jax.tree.map(flat, as_kernel(function)(one, *shared)))
 
-        return lax.fori_loop(np.uint32(0), np.uint32(size), step, results)
+        stop = np.uint32(size) if count is None else count.astype(jnp.uint32)
+        return lax.fori_loop(np.uint32(0), stop, step, results)
 
     def blank(like: Array) -> Array:
         # XLA would make equal arrays one, and then copy it for each.
         filler = next(fillers) if size * like.size * like.itemsize >= _LARGE_BYTES else 0
         return jnp.full_like(like, filler, shape=(size, *flat(like).shape))
 
-    fillers = itertools.count()
-    empty = jax.tree.map(blank, first)
-    results = one_kernel(fill)(empty, jax.tree.map(lambda a: flat(a, size), batch), shared)
-    return jax.tree.map(lambda a, like: a.reshape(size, *like.shape), results, first)
+    fillers, batch = itertools.count(), jax.tree.map(lambda leaf: flat(leaf, size), batch)
+    results = as_kernel(fill)(jax.tree.map(blank, likes), batch, shared, count, order)
+    return jax.tree.map(lambda leaf, like: leaf.reshape(size, *like.shape), results, likes)
 
 
 def is_small(table: Array) -> bool:
@@ -190,15 +198,17 @@ def is_small(table: Array) -> bool:
 
 
 def map_batch(
-    function: Callable[..., Any], batch: Any, *shared: Any, small: bool, on_cpu: bool = False
+    function: Callable[..., Any], batch: Any, *shared: Any, small: bool, **which: Any
 ) -> Any:
-    """:func:`each`. Small problems go one by one through a kernel, and stay in the cache.
+    """:func:`each` on a CPU. ``small`` problems go through one kernel, and stay in the cache.
 
-    So do larger ones ``on_cpu``, but with no kernel, since library calls serve them better.
+    Larger ones get no kernel, since library calls serve them better.
     """
-    in_turn, at_once = partial(each, function), partial(each, function, at_once=True)
-    mapped = one_kernel(in_turn, at_once) if small else in_turn if on_cpu else at_once
-    return mapped(batch, *shared)
+
+    def in_turn(batch: Any, shared: Any, which: Any) -> Any:
+        return each(function, batch, *shared, **which)
+
+    return (one_kernel(in_turn) if small else in_turn)(batch, shared, which)
 
 
 def _goes_to_library(eqn: JaxprEqn) -> bool:
@@ -210,7 +220,7 @@ def _goes_to_library(eqn: JaxprEqn) -> bool:
     return of_matrices or (max(sizes) >= _LIBRARY_SIZE and not _options_apply.get())
 
 
-def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
+def _fits_in_kernel(jaxpr: Any) -> bool:
     return all(
         eqn.primitive.name in IN_KERNELS
         and not _goes_to_library(eqn)
@@ -219,27 +229,26 @@ def _fits_in_kernel(jaxpr: Jaxpr) -> bool:
     )
 
 
-def one_kernel(function: F, otherwise: F | None = None) -> F:
-    """On a CPU, compile all of ``function`` to one piece of machine code.
+def one_kernel(function: F) -> F:
+    """On a CPU, compile all of ``function`` to one piece of machine code, where that can be done.
 
     XLA does so unasked only for tiny loop bodies. Otherwise its runtime dispatches each operation
-    of each iteration, which is about ten times slower, and compiles each on its own. Where no
-    kernel can be had, ``otherwise`` stands in for ``function``. The result must not be vmapped.
+    of each iteration, which is about ten times slower. The result must not be vmapped.
     """
-    otherwise, jit_for = otherwise or function, _jit_by_shape(_with_flag(_in_kernel, function))
+    jit_for = _jit_by_shape(_with_flag(_in_kernel, function))
 
     def dispatched(*args: Any) -> Any:
         inside = jit_for(*args)
         if in_kernel():  # marked too, in case XLA gives up the outer kernel
             return compiler.as_kernel(inside, *args)
         wanted = not jax.config.jax_disable_jit and compiler.abilities().kernels  # type: ignore[attr-defined]
-        if not (wanted and _fits_in_kernel(inside.trace(*args).jaxpr.jaxpr)):
-            return otherwise(*args)
+        if not (wanted and _fits_in_kernel(inside.trace(*args).jaxpr)):
+            return function(*args)
         marked = partial(compiler.as_kernel, inside)
         if _options_apply.get():
             return marked(*args)
         # A lasting function, unlike a partial, would keep the trace of every shape alive.
-        return lax.platform_dependent(*args, cpu=marked, default=partial(otherwise))
+        return lax.platform_dependent(*args, cpu=marked, default=partial(function))
 
     return cast(F, dispatched)
 

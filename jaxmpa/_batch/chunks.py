@@ -1,26 +1,22 @@
-"""Run a program over many problems: in chunks, on every local core or device."""
-
-from __future__ import annotations
+"""Run chunks of work on every local core or device, and join their results."""
 
 import collections
-import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from jaxmpa._backend.arrays import with_leading_axes
 from jaxmpa._backend.calls import with_these_settings
 from jaxmpa._batch.planning import Plan
-from jaxmpa._batch.progress import Advance
-from jaxmpa._fit.inputs import aligned
+from jaxmpa._data.padding import aligned
 
-_AHEAD = 4  # chunks queued for each worker
+Part = TypeVar("Part")
+T = TypeVar("T")
+
+_AHEAD = 2  # chunks queued for each worker
 
 
 @functools.cache
@@ -28,51 +24,22 @@ def _threads(workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="jaxmpa")
 
 
-def _loaded_once(load: Callable[[Any], Any], size: int) -> Callable[[range], Any]:
-    """``load``, from one call for the whole batch: threads would only take turns at its Python."""
-    leaves, structure = jax.tree.flatten(load(range(size)))
-    own = [getattr(leaf, "shape", ())[:1] == (size,) for leaf in leaves]
-
-    def part(flat: range) -> Any:
-        rows = slice(flat.start, flat.stop)
-        return structure.unflatten(
-            a[rows] if cut else a for a, cut in zip(leaves, own, strict=True)
-        )
-
-    return part
+def split(indices: range, size: int) -> Iterator[range]:
+    """``indices``, at most ``size`` at a time."""
+    return (indices[first : first + size] for first in range(0, len(indices), size))
 
 
-def _launcher(
-    program: Callable[[Any], Any], load: Callable[[Any], Any], plan: Plan, size: int
-) -> Callable[[int], Any]:
-    """A function that starts one chunk. The last overlaps, to be of full size."""
-    if plan.brief and plan.chunk < size:
-        load = _loaded_once(load, size)
-
-    def launch(turn: int) -> Any:
-        device = plan.devices[turn % len(plan.devices)]
-        first = min(turn * plan.chunk, size - plan.chunk)
-        with jax.default_device(device):
-            batch = load(range(first, first + plan.chunk))
-            return program(jax.device_put(batch, device) if len(plan.devices) > 1 else batch)
-
-    return launch
-
-
-def _in_order(launch: Callable[[int], Any], count: int, plan: Plan) -> Iterator[Any]:
-    """The finished result of each chunk, with only a few under way at a time."""
-
-    @with_these_settings
-    def work(turn: int) -> Any:
-        result = jax.block_until_ready(launch(turn))
-        return jax.tree.map(np.asarray, result) if plan.platform == "cpu" else result
-
-    pool, futures = _threads(plan.workers), collections.deque()
+def run(work: Callable[[Part, Any], T], parts: Iterable[Part], plan: Plan) -> Iterator[T]:
+    """``work(part, device)`` for each part, in order, with only a few under way at a time."""
+    turns, pool = zip(parts, itertools.cycle(plan.devices)), _threads(plan.workers)
+    own = list(itertools.islice(turns, plan.brief))  # waking a thread takes longer than this waits
+    elsewhere, futures = with_these_settings(work), collections.deque()
     try:
-        for turn in range(count):
-            futures.append(pool.submit(work, turn))
-            if len(futures) >= _AHEAD * plan.workers:
+        for turn in turns:
+            futures.append(pool.submit(elsewhere, *turn))
+            if len(futures) >= _AHEAD * plan.workers and not plan.brief:
                 yield futures.popleft().result()
+        yield from itertools.starmap(work, own)
         while futures:
             yield futures.popleft().result()
     finally:  # on an error or Ctrl-C, start nothing more and wait for nothing
@@ -80,61 +47,15 @@ def _in_order(launch: Callable[[int], Any], count: int, plan: Plan) -> Iterator[
             future.cancel()
 
 
-def _counted(results: Iterator[Any], total: int, chunk: int, advance: Advance) -> Iterator[Any]:
-    """Pass ``results`` on, and report the problems that each finishes."""
-    for first, result in zip(range(0, total, chunk), results, strict=True):
-        advance(min(chunk, total - first))
-        yield result
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _concatenated(parts: list[Any], shape: tuple[int, ...]) -> Any:
-    def join(*leaves: jax.Array) -> jax.Array:
-        overlap = sum(map(len, leaves)) - math.prod(shape)
-        return jnp.concatenate([*leaves[:-1], leaves[-1][overlap:]])
-
-    return with_leading_axes(jax.tree.map(join, *parts), 1, shape)
-
-
-def _join_on_device(parts: list[Any], shape: tuple[int, ...], plan: Plan) -> Any:
-    if len(parts) == 1 and len(shape) == 1:
-        return parts[0]
-    with jax.default_device(plan.devices[0]):
-        moved = jax.device_put(parts, plan.devices[0]) if len(plan.devices) > 1 else parts
-        return _concatenated(moved, shape)
-
-
-def _join_on_host(results: Iterator[Any], shape: tuple[int, ...], plan: Plan) -> Any:
-    """Each result is copied to its place as it comes, so that the output is held only once."""
-    total = math.prod(shape)
-    outputs, structure = [], None
-    for first, result in zip(range(0, total, plan.chunk), results, strict=True):
+def joined(results: Iterable[T], size: int, advance: Callable[[int], None]) -> T:
+    """Pytrees, joined along their first axis as they come, so that the whole is held only once."""
+    outputs, structure, stop = [], None, 0
+    for result in results:
         leaves, structure = jax.tree.flatten(result)
-        outputs = outputs or [aligned((total, *a.shape[1:]), a.dtype) for a in leaves]
+        outputs = outputs or [aligned((size, *a.shape[1:]), a.dtype) for a in leaves]
+        start, stop = stop, stop + len(leaves[0])
         for output, leaf in zip(outputs, leaves, strict=True):
-            output[first : first + plan.chunk] = leaf[max(first + plan.chunk - total, 0) :]
+            output[start:stop] = leaf
+        advance(stop - start)
     assert structure is not None
-    with jax.default_device(plan.devices[0]):
-        return jax.device_put(with_leading_axes(jax.tree.unflatten(structure, outputs), 1, shape))
-
-
-def run(
-    program: Callable[[Any], Any],
-    load: Callable[[Any], Any],
-    shape: tuple[int, ...],
-    plan: Plan,
-    advance: Advance,
-) -> Any:
-    """``program(load(indices))`` for every flat index of ``shape``, as JAX arrays in that shape."""
-    size = math.prod(shape)
-    launch, count = _launcher(program, load, plan, size), -(-size // plan.chunk)
-    if plan.brief:  # waking a thread is dear, so nothing waits for a result
-        others = _threads(plan.workers).map(with_these_settings(launch), range(1, count))
-        parts = [launch(0), *others]
-        advance(size)
-        return _join_on_device(parts, shape, plan)
-    with contextlib.closing(_in_order(launch, count, plan)) as results:  # type: ignore[arg-type]
-        results = _counted(results, size, plan.chunk, advance)
-        if plan.platform == "cpu":
-            return _join_on_host(results, shape, plan)
-        return _join_on_device(list(results), shape, plan)
+    return jax.tree.unflatten(structure, outputs)

@@ -1,57 +1,52 @@
-"""How a batch is cut into chunks, and how many run at once."""
+"""Where a batch runs, how it is cut into chunks, and how many of those run at once."""
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from jaxmpa._engines.lanes import CPU_LANES, MOST_FEATURES
+from jaxmpa._data.padding import rounded_up
+from jaxmpa._engines import Engine
+from jaxmpa._fit.problem import history_size
+from jaxmpa.config import Config
 
 _CPU_MEMORY = 512 << 20
-_CPU_CACHE = 16 << 20  # a chunk that outgrows the cache is slower, not faster
-_CPU_CHUNK = 16 * CPU_LANES  # problems that keep the lanes full, cache or no cache
-_CHUNK_SECONDS = 1.0  # bounds the work that Ctrl-C cannot take back
-_LAUNCH_SECONDS = 3.5e-4  # that one more chunk adds, since chunks are launched in turn
-_BLOCK_SECONDS = 1e-3  # the same for tiny models, whose blocks of lanes hardly gain by a split
-_TINY_STEP_SECONDS = 6e-9
-_BRIEF_BYTES = 4 << 20  # more is sooner converted by several threads
-_BRIEF_SECONDS = 0.1  # work that is launched with no thought of Ctrl-C
+_CHUNK_BYTES = 64 << 20  # on a CPU, a larger chunk is no faster
+_CAPACITIES = 16, 256, 1024  # of a CPU's programs
+_CHUNK_WORK = 1e10  # operations: about a second, which bounds what Ctrl-C cannot take back
+_THREAD_WORK = 8e6  # operations that take as long as starting one more chunk does
 
 
-class Cost(NamedTuple):
-    """A rough account of one problem.
+class Options(TypedDict, total=False):
+    """How a batch is run. No result depends on these, beyond rounding.
 
     Attributes:
-        bytes: its working memory.
-        seconds: its time on one core.
-        steps: the most visits to rows that it makes, one after another.
-        transfer: the bytes of host data that are its alone.
-        shape, dtype: those of its X, as it is trained.
+        engine: "auto", "seek", "lanes", "fused", or "fused-interpreted", which runs the GPU
+            kernel, very slowly, on any device.
+        chunk_size: the problems in one compiled call; by default, set from the memory budget.
+        memory_budget: working memory in bytes: by default 512 MB on a CPU, a quarter of a GPU's.
+        progress: show a bar on runs of more than a few seconds (the default).
     """
 
-    bytes: float
-    seconds: float
-    steps: float = 0
-    transfer: float = 0
-    shape: tuple[int, int] = (1, 1)
-    dtype: np.dtype[Any] = np.dtype(np.float32)
-
-    @property
-    def is_tiny(self) -> bool:
-        """Whether the model has so few numbers that a step is mostly waiting."""
-        return self.seconds < _TINY_STEP_SECONDS * self.steps
+    engine: Engine
+    chunk_size: int | None
+    memory_budget: float | None
+    progress: bool
 
 
 class Plan(NamedTuple):
-    """Where a batch runs, and how many problems go into one call of its program.
+    """How to run fits that are padded to one ``shape``.
 
-    A ``brief`` batch takes one short call on each worker, and has little data to load.
+    A call trains at most ``chunk`` of them, in a program that has room for ``capacity``. So
+    batches of many sizes share a program. A ``brief`` batch is a short call for each worker.
     """
 
     devices: list[Any]
     workers: int
+    shape: tuple[int, int]
     chunk: int
+    capacity: int
     brief: bool = False
 
     @property
@@ -61,64 +56,57 @@ class Plan(NamedTuple):
 
 
 @functools.cache
-def _cores() -> int:
+def cores() -> int:
+    """The cores that this process may use."""
     from joblib import cpu_count  # knows of affinity and container limits; slow to import
 
     return cpu_count()
 
 
-@functools.cache
-def _device_memory(device: Any) -> float:
-    return (device.memory_stats() or {}).get("bytes_limit", 4 * _CPU_MEMORY)
+def fit_bytes(config: Config, n: int, d: int, dtype: np.dtype[Any]) -> float:
+    """About how much working memory one fit to n rows of d features takes."""
+    m = min(n, d)
+    return dtype.itemsize * (
+        n * (8 * d + 12) + 12 * m * d + 400 * m + 6 * history_size(config, n, d)
+    )
 
 
-def _cores_worth_using(size: int, cost: Cost) -> int:
-    """The count k at which k launches and a k-th of the work take least time."""
-    if cost.is_tiny:
-        return math.ceil(math.sqrt(size * cost.seconds / _BLOCK_SECONDS))
-    return max(round(math.sqrt(size * cost.seconds / _LAUNCH_SECONDS)), 1)
-
-
-def cpu_seconds(size: int, cost: Cost) -> float:
-    """About how long ``size`` problems take on this machine's cores."""
-    return math.ceil(size / min(_cores(), _cores_worth_using(size, cost))) * cost.seconds
+def _fit_work(config: Config, n: int, d: int) -> float:
+    """About how many operations it takes at most."""
+    m, visits = min(n, d), min(n * config.max_epochs, config.max_visits or math.inf)
+    visit = 30 + (m * m if config.boundary == "hyperplane" else config.n_points * (60 + 4 * d))
+    return (visits + n) * visit + n * d * (100 + m)
 
 
 def plan(
     size: int,
-    cost: Cost,
+    shape: tuple[int, int],
+    config: Config,
+    n_bytes: float,
     devices: list[Any],
-    chunk: int | None,
-    memory: float | None,
-    streams: int = 1,
+    options: Options,
 ) -> Plan:
-    """Cut ``size`` problems into equal chunks that fit the memory and keep every worker busy.
-
-    An accelerator has ``streams`` workers, which share its memory.
-    """
-    for name, value in (("chunk_size", chunk), ("memory_budget", memory)):
-        if value is not None and not value >= 1:
-            raise ValueError(f"{name} must be at least 1, not {value!r}")
-    if devices[0].platform == "cpu":
-        memory = memory or _CPU_MEMORY
-        cores = max(_cores(), len(devices))
+    """Cut ``size`` fits of ``n_bytes`` each into chunks, within the memory, for all workers."""
+    chunk, memory = options.get("chunk_size"), options.get("memory_budget")
+    work, on_cpu = _fit_work(config, *shape), devices[0].platform == "cpu"
+    if on_cpu:
+        memory, available = memory or _CPU_MEMORY, max(cores(), len(devices))
         # One more worker than cores has the next chunk loaded by the time that one is free.
-        workers = max(1, min(cores + 1, int(memory // cost.bytes)))
-        in_lanes = cost.bytes < 1 << 20 and cost.shape[1] <= MOST_FEATURES
-        most = min(
-            memory / workers / cost.bytes,
-            max(_CPU_CACHE / cost.bytes, _CPU_CHUNK if in_lanes else 1),
-            _CHUNK_SECONDS / cost.seconds,
-        )
-        busy = min(workers, cores, max(_cores_worth_using(size, cost), len(devices)))
-    else:
-        busy = workers = len(devices) * streams
-        most = (memory or _device_memory(devices[0]) / 4) / streams / cost.bytes
-    if chunk is None:
-        rounds = math.ceil(size / max(int(most), 1) / busy)
-        chunk = -(-size // (rounds * busy))
-        grain = 1 << max(chunk.bit_length() - 4, 0)  # similar batches share a compilation
-        chunk = -(-chunk // grain) * grain
-    chunk = min(int(chunk), size)
-    brief = streams == 1 and chunk * busy >= size and size * cost.seconds < _BRIEF_SECONDS
-    return Plan(devices, workers, chunk, brief and size * cost.transfer < _BRIEF_BYTES)
+        workers = max(1, min(available + 1, int(memory // n_bytes)))
+        room = max(int(min(memory / workers, _CHUNK_BYTES) // n_bytes), 1)
+        most = max(min(room, _CAPACITIES[-1], int(_CHUNK_WORK // work)), 1)
+        # The count k at which k starts and a k-th of the work take least time.
+        worthwhile = max(round(math.sqrt(size * work / _THREAD_WORK)), len(devices))
+        busy = min(workers, available, worthwhile)
+    else:  # one chunk travels to each device while another trains
+        memory = memory or (devices[0].memory_stats() or {}).get("bytes_limit", 2 << 30) / 4
+        workers, busy = 2 * len(devices), len(devices)
+        room = most = max(int(memory / 2 // n_bytes), 1)
+    chunk = (
+        min(int(chunk), size) if chunk else math.ceil(size / (math.ceil(size / most / busy) * busy))
+    )
+    capacity = next((k for k in _CAPACITIES if k >= chunk), 0) if on_cpu else rounded_up(chunk)
+    if options.get("engine") == "fused-interpreted":  # the interpreter's memory is global
+        return Plan(devices, 1, shape, size, size)
+    brief = chunk * busy >= size and size * work < _CHUNK_WORK / 10
+    return Plan(devices, workers, shape, chunk, max(min(capacity, room), chunk), brief)

@@ -1,6 +1,5 @@
 """Engines decide in what order and shape to call a rule. They know no rule by name."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -23,53 +22,39 @@ def check(engine: str, device: Any) -> None:
 
 
 def _fused() -> Any:
-    from jaxmpa._engines import fused  # Pallas is slow to import
+    from jaxmpa._engines.gpu import fused  # Pallas is slow to import
 
     return fused
 
 
 def has_kernel(tasks: Task, now: Progress) -> bool:
     """Whether "auto" trains these shapes in a GPU kernel. The first call checks it on the GPU."""
-    from jaxmpa._engines import trial  # Pallas is slow to import
+    from jaxmpa._engines.gpu import trial  # Pallas is slow to import
 
     return trial.passes(tasks, now)
 
 
-def _runner(
-    tasks: Task, now: Progress, engine: str, platform: str
-) -> tuple[shortlists.Train, Callable[[Task, Progress], bool] | None]:
-    """The engine as a function; and if it is a GPU kernel, the test of what else it takes."""
-    portable = partial(lanes.train, platform=platform)
-    if engine.startswith("fused"):
-        options = {"interpret": engine != "fused"}
-        return partial(_fused().train, **options), partial(_fused().takes, **options)
-    in_shard_map = jax.typeof(now.running).manual_axis_type.varying
-    if engine == "auto" and not in_shard_map and has_kernel(tasks, now):
-        # Under a jit, the platform was a guess.
-        either: Any = partial(lax.platform_dependent, cuda=_fused().train, default=portable)
-        return either, has_kernel
-    return seek.train if engine == "seek" else portable, None
-
-
-def _capacity(n_rows: int, n_features: int, engine: str, on_cpu: bool) -> int:
-    """The longest shortlist that is worth making, or 0."""
-    if on_cpu:
-        return n_rows if engine == "seek" else -(-n_rows // 2)
-    # A GPU pays for all of a list's room; and with two features, more to list a row than to visit.
-    return -(-n_rows // 8) if n_features > 2 and engine != "seek" else 0
+def batches(engine: str, n_problems: int, n_features: int) -> bool:
+    """Whether, on a CPU, ``engine`` may train these problems together, and not one by one."""
+    return lanes.may_pay(n_problems, n_features) if engine == "auto" else engine != "seek"
 
 
 def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     """Train the problems along the first axis to the end. "auto" chooses from shapes alone."""
     if tasks.config.max_epochs == 0:
         return now
+    if engine.startswith("fused"):
+        return _fused().train(tasks, now, interpret=engine != "fused")
+    run = partial(lanes.train, platform=platform)
+    if platform != "cpu":
+        in_shard_map = jax.typeof(now.running).manual_axis_type.varying
+        if engine == "auto" and not in_shard_map and has_kernel(tasks, now):
+            # Under a jit, the platform was a guess.
+            return lax.platform_dependent(tasks, now, cuda=_fused().train, default=run)
+        return (seek.train if engine == "seek" else run)(tasks, now)
     (_, n, d), listed = tasks.rows.x.shape, shortlists.applies(tasks, now)
-    if engine == "auto" and platform == "cpu":
-        engine = "lanes" if lanes.beats_seeking(now, d, listed) else "seek"
-    run, takes = _runner(tasks, now, engine, platform)
-    capacity = listed * _capacity(n, d, engine, platform == "cpu" and takes is None)
-    if capacity and (takes is None or takes(*shortlists.forms(tasks, now, capacity))):
-        now = shortlists.train(run, tasks, now, capacity)
-        if capacity == n:
-            return now
+    if engine == "seek" or (engine == "auto" and not lanes.beats_seeking(now, d, listed)):
+        return shortlists.train(seek.train, tasks, now, n) if listed else seek.train(tasks, now)
+    if listed:  # a lane gathers each target itself, which pays only on a short list
+        now = shortlists.train(run, tasks, now, -(-n // 2))
     return run(tasks, now)

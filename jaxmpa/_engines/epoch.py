@@ -132,6 +132,7 @@ def begin(model: Any, task: Task, wanted: Array) -> Progress:
     if config.keep == "best":
         errors, margin = lax.stop_gradient(tally.errors), config.margin
         to_beat = errors - config.algorithm.required_gain * jnp.sqrt(errors)
+        to_beat -= config.algorithm.required_gain_per_axis * task.n_axes
         best = Best(model, to_beat, jnp.zeros_like(errors))
         improvable &= to_beat > 0
     wanted &= task.max_epochs > 0

@@ -14,18 +14,17 @@ from jaxmpa._backend import xla
 from jaxmpa._backend.arrays import entries
 from jaxmpa._backend.draws import ranked
 from jaxmpa._backend.indexing import take
-from jaxmpa._engines import blocks, graph, scalars
 from jaxmpa._engines.epoch import Driver, Progress, Task, visit
+from jaxmpa._engines.rewrite import blocks, graph, scalars
 
 CPU_LANES = 48
 """The width of a block on a CPU. LLVM leaves narrower ones scalar, and wider ones no faster."""
 
-MOST_FEATURES = 48
-"""A block of longer rows outgrows the cache."""
-
 _FEWEST_LANES = 32  # fewer problems finish sooner one after another
+_MOST_FEATURES = 48  # a block of longer rows outgrows the cache
 _MOST_NUMBERS, _MOST_NUMBERS_LISTED = 260, 600  # in a model; nearly all a list's visits are updates
 _SCALAR_OPERATIONS = {"cpu": 160, "other": 500}  # in a visit that is worth writing out
+_FEW_LISTS = 256
 _TIERS, _TIERS_IN_AN_OCTAVE = 20, 3  # of length
 _GPU_BLOCKS = 4  # finished problems are dropped a block at a time
 _GPU_LANES = 1 << 16  # below this, a step costs the same however few the lanes
@@ -88,10 +87,15 @@ def count_operations(tasks: Task, now: Progress) -> float:
         return np.inf
 
 
+def may_pay(n_problems: int, n_features: int) -> bool:
+    """Whether a CPU might take this engine for these shapes, whatever the rule."""
+    return n_problems >= _FEWEST_LANES and n_features <= _MOST_FEATURES
+
+
 def beats_seeking(now: Progress, n_features: int, listed: bool) -> bool:
     """Whether a CPU should take this engine, which pays for an update on every row."""
-    size, most = len(now.running), _MOST_NUMBERS_LISTED if listed else _MOST_NUMBERS
-    return size >= _FEWEST_LANES and n_features <= MOST_FEATURES and _model_size(now) <= most
+    most = _MOST_NUMBERS_LISTED if listed else _MOST_NUMBERS
+    return may_pay(len(now.running), n_features) and _model_size(now) <= most
 
 
 def pack(tree: Any, chosen: Array) -> Any:
@@ -125,8 +129,6 @@ def _train_block(small: bool, task: Task, now: Progress, first: Array, stop: Arr
 
 def _by_length(tasks: Task, wanted: Array) -> Array:
     """The wanted problems, with those of about as many rows together, to share a block."""
-    if tasks.places is None and tasks.rows.weight is None:
-        return ranked(wanted)
     octaves = jnp.log(
         tasks.rows.x.shape[1] / jnp.maximum(tasks.n_rows, 1).astype(jnp.float32)
     ) / math.log(2)
@@ -150,11 +152,11 @@ def _train(
         def block(b: Array, now: Progress) -> Progress:
             # Spare lanes repeat the last problem, and write back the same result.
             chosen = running[jnp.minimum(b * width + jnp.arange(width, dtype=jnp.int32), count - 1)]
-            task, lanes = pack((tasks, now), chosen)
-            if tasks.places is not None:  # each lane reads its own pool
-                task = task._replace(
-                    pool=jax.tree.map(lambda pool: entries(pool, chosen), tasks.pool)
-                )
+            if tasks.places is None:
+                task, lanes = pack((tasks, now), chosen)
+            else:  # each lane reads its own pool
+                task, lanes = pack((tasks._replace(pool=None), now), chosen)
+                task = task._replace(pool=jax.tree.map(lambda a: entries(a, chosen), tasks.pool))
             return unpack(now, chosen, train_block(task, lanes, first, stop))
 
         return lax.fori_loop(np.int32(0), -(-count // width), block, now), stop
@@ -172,6 +174,8 @@ def train(tasks: Task, now: Progress, platform: str) -> Progress:
     if platform != "cpu":
         width = min(size, max(_GPU_LANES, -(-size // _GPU_BLOCKS)))
         return _train(train_block, width, tasks, now)
-    width = min(CPU_LANES, -(-size // xla.VECTOR) * xla.VECTOR)
+    # A block runs as far as its longest list, so a few hundred lists do better in narrow blocks.
+    narrow = size <= (xla.VECTOR if tasks.places is None else _FEW_LISTS)
+    width = xla.VECTOR if narrow else CPU_LANES
     # A batch too large for one kernel still gets one for each block.
     return xla.one_kernel(partial(_train, xla.one_kernel(train_block), width))(tasks, now)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmpa._backend import xla
-from jaxmpa._engines import vectors
 from jaxmpa._engines.epoch import FIRST, Driver, Progress, Task, is_mistake, learn, margin_of
+from jaxmpa._engines.rewrite import vectors
 from jaxmpa.config import Config
 
 

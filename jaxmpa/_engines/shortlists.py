@@ -31,9 +31,9 @@ _ROUNDING = 1e-5  # of drift
 
 
 class _Watch(NamedTuple):
-    """A model, and where it began. ``room`` is the least that earlier ones left of ``reach``.
+    """A model, and where it began. ``room`` is the smallest drift allowance that remained so far.
 
-    Both are squares. ``n_rows`` counts all the live rows, listed or not.
+    It and ``reach``, the whole allowance, are squares. ``n_rows`` counts the unlisted rows too.
     """
 
     model: Any
@@ -69,7 +69,7 @@ class Watched(Rule[_Watch]):
         return model._replace(model=begun, room=self.room(model)), rate
 
     def slot(self, row: Array, epoch: Array) -> Array:
-        """A place is twice the row's own number, plus the column of the pool that it draws from."""
+        """``row`` is a place, encoded as ``2 * row + target_class``; so is the slot."""
         slot = jnp.clip(self.rule.slot(row >> 1, epoch), 0, self.n_slots - 1)
         return 2 * slot.astype(row.dtype) + (row & 1)
 
@@ -112,16 +112,12 @@ def _listed(capacity: int, tasks: Task, now: Progress, reach: Array) -> tuple[Ta
     assert tasks.pool is not None
     config, (size, n_slots, _, d) = tasks.config, tasks.pool.shape
     watched = altered(config, rule=Watched(config.algorithm, n_slots), boundary="hyperplane")
-    problems, small = (tasks._replace(pool=None), now, reach), xla.is_small(tasks.rows.x[0])
-    lists, before = xla.map_batch(
-        xla.traced_once(partial(_shortlisted, capacity)), problems, small=small
-    )
+    problems, shorten = (tasks._replace(pool=None), now, reach), partial(_shortlisted, capacity)
+    running = {"order": xla.one_kernel(ranked)(now.running > 0), "count": now.running.sum()}
+    small = xla.is_small(tasks.rows.x[0])
+    lists, before = xla.map_batch(xla.traced_once(shorten), problems, small=small, **running)
+    before = before._replace(running=before.running * now.running)
     return lists._replace(config=watched, pool=tasks.pool.reshape(size, -1, d)), before
-
-
-def forms(tasks: Task, now: Progress, capacity: int) -> tuple[Task, Progress]:
-    """The shapes that :func:`train` will give its engine."""
-    return jax.eval_shape(partial(_listed, capacity), tasks, now, now.shortfall)
 
 
 def train(run: Train, tasks: Task, now: Progress, capacity: int) -> Progress:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmpa._backend import xla
-from jaxmpa._backend.derivatives import differentiated_as
 from jaxmpa._backend.draws import ranked
 from jaxmpa._engines.epoch import Driver, Progress, Task, tally_all, target_of, visit
 from jaxmpa._fit.state import State, boundary_of, conclude
@@ -45,17 +44,16 @@ def _record(task: Task, start: Progress) -> tuple[Progress, Any]:
     return lax.scan(epoch, start, jnp.arange(task.config.max_epochs, dtype=jnp.uint32))
 
 
-_run = differentiated_as(_record, xla.kernel_for_each(_record))
-
-
 def _prepend(first: Any, rest: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
 
 
-def train_with_history(state: State) -> Fit:
+def train_with_history(state: State, in_kernel: bool = False) -> Fit:
     """Train one problem to the end, recording what ``Config.history`` asks for."""
     config, first = state.task.config, state.progress.model
-    progress, steps = _run(state.task, state.progress)
+    progress, steps = (xla.one_kernel(_record) if in_kernel else _record)(
+        state.task, state.progress
+    )
     row = target = None
     if config.history == "epoch":
         models = _prepend(first, steps)

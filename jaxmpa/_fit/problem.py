@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax.core
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxmpa._fit import inputs, precision
+from jaxmpa._data import inputs, precision
 from jaxmpa.config import NUMERIC, Config
 
 MAX_HISTORY = 1 << 26
@@ -16,8 +17,8 @@ MAX_HISTORY = 1 << 26
 class Problem(NamedTuple):
     """The inputs of one fit, or of a batch, whose axes come first.
 
-    ``imprecise`` is set by :meth:`narrowed`: whether rounding X has lost too much of it.
-    ``width`` counts X's own columns, if columns of zeros have been added after them.
+    ``imprecise`` says whether rounding X has lost too much of it. ``width`` and ``table_scale``
+    are as in :class:`Rows`.
     """
 
     seed: Any
@@ -51,26 +52,22 @@ class Problem(NamedTuple):
             raise ValueError(f"config must be a jaxmpa.Config, not {config!r:.60}")
         return Problem(inputs.as_seeds(key), None, None, None, None, config)
 
-    def arrays(self) -> dict[str, tuple[Any, int]]:
-        """Each array and batched setting by name, with the number of axes that one fit gives it."""
-        ranks = {"seed": 1, "X": 2, "y": 1, "sample_weight": 1}
-        if self.initial is not None:
-            ranks["initial"] = len(self.config.algorithm.initial_shape(1, 1))
-        found = {name: (getattr(self, name), rank) for name, rank in ranks.items()}
-        found |= {name: (getattr(self.config, name), 0) for name in NUMERIC}
-        return {name: pair for name, pair in found.items() if getattr(pair[0], "ndim", 0)}
-
     def leading_axes(self) -> dict[str, tuple[int, ...]]:
         """The batch axes of the arguments that have any, under the caller's names for them."""
+        found = {"key": (self.seed, 1), "X": (self.X, 2), "y": (self.y, 1)}
+        found |= {"sample_weight": (self.sample_weight, 1)}
+        found |= {name: (getattr(self.config, name), 0) for name in NUMERIC}
+        if self.initial is not None:
+            found["initial values"] = self.initial, len(self.config.algorithm.initial_shape(1, 1))
         return {
-            {"seed": "key", "initial": "initial values"}.get(name, name): a.shape[: a.ndim - rank]
-            for name, (a, rank) in self.arrays().items()
-            if a.ndim > rank
+            name: array.shape[: array.ndim - rank]
+            for name, (array, rank) in found.items()
+            if getattr(array, "ndim", 0) > rank
         }
 
-    def check(self, n_rows: int) -> None:
-        """Refuse, from shapes alone, what cannot be trained on ``n_rows`` of the rows."""
-        config, d = self.config, self.X.shape[-1]
+    def check(self) -> None:
+        """Refuse, from shapes alone, what cannot be trained."""
+        config, (n_rows, d) = self.config, self.X.shape[-2:]
         inputs.check_size(n_rows, d)
         if history_size(config, n_rows, d) > MAX_HISTORY:
             raise ValueError(
@@ -87,15 +84,18 @@ class Problem(NamedTuple):
                 )
 
     def narrowed(self) -> "Problem":
-        """The same in the dtypes that it is computed in, ready for a program."""
-        seed, X, y, weight, initial, config, _, width, table_scale = self
+        """One problem in the dtypes that it is computed in, for a caller's own transformation."""
+        X, weight, initial = self.X, self.sample_weight, self.initial
         dtype = inputs.float_type(X)
-        with np.errstate(all="ignore"):  # what overflows gets a status
-            imprecise = precision.is_lost(X, weight, dtype)
-            weight = None if weight is None else inputs.narrow_weights(weight, dtype)
-            initial = None if initial is None else initial.astype(dtype)
-            X, y = inputs.cast(X), inputs.narrow_labels(y)
-        return Problem(seed, X, y, weight, initial, config, imprecise, width, table_scale)
+        known = weight is not None and not isinstance(weight, jax.core.Tracer)
+        (lost,) = precision.is_lost(X[None], np.asarray(weight)[None] > 0 if known else None, dtype)
+        return self._replace(
+            X=inputs.cast(X),
+            y=inputs.narrow_labels(self.y),
+            sample_weight=None if weight is None else inputs.narrow_weights(weight, dtype),
+            initial=None if initial is None else initial.astype(dtype),
+            imprecise=np.asarray(lost),
+        )
 
 
 def history_size(config: Config, n_rows: int, n_features: int) -> int:

@@ -84,4 +84,7 @@ def boundary_of(model: Any, state: State) -> tuple[Boundary, Array]:
 def conclude(state: State) -> Fit:
     """The result of one problem."""
     boundary, status = boundary_of(state.progress.kept, state)
-    return Fit(boundary, state.classes, status, state.progress.n_epochs, state.progress.n_updates)
+    now = state.progress
+    kept_epoch = now.n_epochs - (0 if now.best is None else now.best.age.astype(jnp.int32))
+    kept_epoch = jnp.where(now.n_updates > 0, kept_epoch, 0)
+    return Fit(boundary, state.classes, status, now.n_epochs, now.n_updates, None, kept_epoch)

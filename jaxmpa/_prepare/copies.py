@@ -7,7 +7,7 @@ from jaxmpa._backend.arrays import TINY, combination, dot, transformed
 from jaxmpa._prepare.rows import Rows
 
 _PROBES = 16  # rows whose copies are counted
-_SAMPLE = 4096  # rows among which those copies are sought
+_SAMPLE = 4000  # rows among which those copies are sought
 _NEAR = 0.05  # of the squared distance to the other class
 _FEWEST_FEATURES = 3  # with fewer, independent rows often lie that near
 

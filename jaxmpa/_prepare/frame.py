@@ -1,14 +1,13 @@
 """The coordinates that training runs in, and the way back. None of this is in the paper."""
 
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 from jaxmpa._backend import arrays
-from jaxmpa._backend.arrays import TINY, matmul, weighted_sum
+from jaxmpa._backend.arrays import TINY, matmul, round_off, weighted_sum
 from jaxmpa._backend.linalg import orthonormal_basis
 from jaxmpa._backend.xla import in_whole_vectors, stored
 from jaxmpa._prepare import copies, outliers, sentinels, whitening
@@ -62,13 +61,6 @@ class Frame(NamedTuple):
     def _against(self, points: Array) -> list[Array]:
         parts = self.origin, self.centre, self.scale
         return [lax.broadcast_to_rank(part, points.ndim) for part in parts]
-
-
-@cache
-def round_off(dtype: DTypeLike) -> float:
-    """How far, relative to its size, a computed constant may stray: 0.1 + 0.2 is not 0.3."""
-    info = jnp.finfo(dtype)
-    return float(info.eps) * (32 if info.bits == 64 else 4)
 
 
 def identity(rows: Rows) -> Frame:
@@ -127,10 +119,12 @@ def _frames(
     """The scaled frame; and the white one, where the bisector is Fisher's discriminant."""
     scaled, rows, noise = _scaled(origin, rows, bounds)
     frame, rows = _spanned(scaled, rows) if span else (scaled, rows)
-    residuals, dtype = stored(rows.x - _by_class(rows, frame.means)), rows.x.dtype
-    covariance = arrays.scatter_matrix(rows.weigh(residuals), residuals) / rows.n_live.astype(dtype)
+    shares, dtype = rows.weigh(jnp.abs(rows.sign)) / jnp.abs(rows.sign).sum(), rows.x.dtype
+    residuals = (rows.x - _by_class(rows, frame.means)) * stored(arrays.root(shares + TINY))[None]
     difference = in_whole_vectors(frame.means[1] - frame.means[0])
-    moments = whitening.Moments(stored(covariance), difference, jnp.asarray(frame.n_rows), noise)
+    moments = whitening.Moments(
+        arrays.scatter_matrix(residuals), difference, jnp.asarray(frame.n_rows), noise
+    )
     roots, spread, trust, _ = whitening.choose(moments, frame.varying.sum(dtype=dtype), shrinkage)
     matrix, backward = (root[:, : len(root)] for root in (roots.inverse, roots.upper))
     means, forward = weighted_sum(matrix, frame.means[:, None]), arrays.transposed(matrix)

@@ -1,7 +1,7 @@
 """Keep a few wild values from setting the scale of a column. No step sorts, which is slow."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmpa._backend.arrays import ninther, repeated, rough_geometric_mean
 from jaxmpa._prepare.rows import Rows
@@ -19,12 +19,11 @@ def typical(rows: Rows) -> Array:
     return ninther(nine)
 
 
-def _without_junk(ends: tuple[Array, Array], sizes: Array) -> tuple[Array, Array]:
+def _without_junk(sizes: Array, limit: Array, largest: Array) -> tuple[Array, Array]:
     """Each column's limit and largest size, once its sentinels and slips of units are set aside.
 
     Huge values that are only the end of a long tail are not junk.
     """
-    limit, largest = ends
     others = jnp.where(sizes > limit[:, None], 0, sizes).max(1)
     junk = (_GAP * others <= limit) & (limit > 0)
     return jnp.where(junk, limit, jnp.inf), jnp.where(junk, others, largest)
@@ -37,12 +36,11 @@ def _peel(bulk: Array, sizes: Array, allowed: Array) -> Array:
     return jnp.where(few, jnp.where(outside, 0, sizes).max(1), bulk)
 
 
-def _fenced(sizes: Array, largest: Array) -> Array:
+def _fenced(sample: Array, largest: Array) -> Array:
     """Each column's ``largest`` size; or the fence around all but its tail, if that is less.
 
     A column with too few values that are not zero has no tail.
     """
-    sample = sizes[:, :_SAMPLE]
     counted = (sample > 0).sum(1, dtype=jnp.int32)
     allowed, most = jnp.maximum(counted // _TAIL, 1), max(sample.shape[1] // _TAIL, 1)
     near_largest = (_FENCE * sample >= largest[:, None]).sum(1, dtype=jnp.int32)
@@ -56,10 +54,16 @@ def bounds(rows: Rows) -> tuple[Array, Array]:
 
     Zeros are never counted, or every entry of a sparse column would be an outlier.
     """
-    sizes = jnp.where(rows.live[None], jnp.abs(rows.x), 0)
-    limit, largest = _JUNK * rough_geometric_mean(sizes), sizes.max(1)
-    limit, sound = repeated(_without_junk, 1, (largest > limit).any(), (limit, largest), sizes)
-    return _fenced(jnp.where(sizes > limit[:, None], 0, sizes), sound), largest
+
+    def sizes(rows: Rows) -> Array:
+        return jnp.where(rows.live[None], jnp.abs(rows.x), 0)
+
+    ends = limit, largest = _JUNK * rough_geometric_mean(sizes(rows)), jnp.abs(rows.x).max(1)
+    limit, sound = lax.cond(
+        (largest > limit).any(), lambda: _without_junk(sizes(rows), *ends), lambda: ends
+    )
+    sample = sizes(rows.first(_SAMPLE))
+    return _fenced(jnp.where(sample > limit[:, None], 0, sample), sound), largest
 
 
 def is_wild(size: Array, bound: Array) -> Array:

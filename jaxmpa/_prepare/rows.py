@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmpa._backend import arrays, draws
-from jaxmpa._backend.arrays import all_finite, dot, in_order, median_of_three, over_largest
+from jaxmpa._backend.arrays import dot, entries, median_of_three, over_largest
+from jaxmpa._backend.xla import stored
 from jaxmpa.status import Status
 
 
@@ -101,25 +102,26 @@ def arrange(
     seed: Array, X: Array, y: Array, weight: Array | None, shuffle: bool
 ) -> tuple[Rows, Array, Array, Array]:
     """The rows in visiting order, the caller's index of each, the two labels, and the status."""
-    order = jnp.arange(len(X), dtype=jnp.int32)
+    ranks = jnp.arange(len(X), dtype=jnp.int32)
     n_live = jnp.int32(len(X)) if weight is None else (weight > 0).sum(dtype=jnp.int32)
-    live = order < n_live
+    live = ranks < n_live
     bad_weights = False if weight is None else ~(jnp.isfinite(weight) & (weight >= 0)).all()
-    if reordered := weight is not None or shuffle:
-        # An absent row becomes a copy of a live one, so nothing it holds can reach the fit.
-        order = jnp.where(live, order, 0)
-        if shuffle:
-            order = draws.shuffled(seed, order, n_live)
-        if weight is not None:
-            order = draws.ranked(weight > 0)[order]
-            weight = jnp.where(live, over_largest(weight)[order], 0)
-            weight = weight * (n_live.astype(X.dtype) / weight.sum())
-    x, y, order = in_order(X, y, order) if reordered else (arrays.transposed(X), y, order)
+    # An absent row becomes a copy of a live one, so nothing it holds can reach the fit.
+    order = jnp.where(live, ranks, 0)
+    order = stored(draws.shuffled(seed, order, n_live) if shuffle else order)
+    if weight is not None:
+        scattered = ((weight > 0) != live).any()  # the live rows usually come first already
+        order = lax.cond(
+            scattered, lambda i, w: draws.ranked(w)[i], lambda i, _: i, order, weight > 0
+        )
+        weight = jnp.where(live, entries(over_largest(weight), order), 0)
+        weight = weight * (n_live.astype(X.dtype) / weight.sum())
+    x, y = arrays.transposed(entries(X, order)), entries(y, order)
     low, high = y.min(), y.max()
     faults = {
         Status.BAD_WEIGHTS: bad_weights,
         Status.NO_ROWS: n_live == 0,
-        Status.NOT_FINITE: ~(all_finite(x) & jnp.isfinite(y).all()),
+        Status.NOT_FINITE: ~(arrays.all_finite(x) & jnp.isfinite(y).all()),
         Status.ONE_CLASS: low == high,
         Status.TOO_MANY_CLASSES: ((y != low) & (y != high)).any(),
     }

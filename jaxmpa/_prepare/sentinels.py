@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmpa._backend.arrays import TINY, combination, dot, matmul, repeated, weighted_sum
+from jaxmpa._backend.arrays import TINY, combination, dot, matmul, weighted_sum
 from jaxmpa._backend.derivatives import differentiated_as
 from jaxmpa._backend.indexing import take
 from jaxmpa._prepare import outliers
@@ -56,7 +56,9 @@ def judged(frames_for: Callable[..., Any], rows: Rows, *others: Any) -> tuple[Ar
             turns, bounds, _ = carry
             frames = frames_for(bounds, rows, *others)
             in_doubt = (turns == 0) & outliers.is_wild(largest, bounds).any()
-            lifted = repeated(_sparing, 1, in_doubt, bounds, largest, rows, frames[-1])
+            lifted = lax.cond(
+                in_doubt, _sparing, lambda *a: a[0], bounds, largest, rows, frames[-1]
+            )
             return jnp.where((lifted > bounds).any(), 1, 2 + turns), lifted, frames
 
         blank = jax.tree.map(jnp.zeros_like, frames_for(usual, rows, *others))

@@ -17,7 +17,7 @@ POOL_SIZE = 64
 """The members that are drawn from each class."""
 
 _COINCIDENT = 1e-5  # of a typical row's distance from the centre
-_TILT_SAMPLE = 1 << 16  # more rows would only take longer
+_TILT_SAMPLE = 50_000  # more rows would only take longer
 _TILT_STEPS = 8
 _ERRORS_TO_TILT = 0.2  # for each axis: a plane can fit fewer away by chance
 
@@ -77,8 +77,9 @@ def bisector(rows: Rows, frame: Frame, kind: str) -> Bisector:
         n_axes *= rows.n_live.astype(along.dtype) / frame.n_rows
     # These weights keep the tilt from learning the part of the odds that is put down to chance.
     weight = rows.weigh(jnp.abs(rows.sign) * jnp.exp(rows.sign * (rows.prior_odds - rows.odds) / 2))
-    sample = rows._replace(weight=stored(weight)).first(_TILT_SAMPLE)
-    leaning = tilted(plane, jnp.where(apart, slope, 1), sample, n_axes)
+    leaning = tilted(
+        plane, jnp.where(apart, slope, 1), rows._replace(weight=stored(weight)), n_axes
+    )
     return found._replace(plane=select(apart, leaning, plane))
 
 
@@ -116,7 +117,8 @@ def tilted(plane: Plane, slope: Array, rows: Rows, n_axes: Array) -> Plane:
 
     before = errors(plane)
     wanted = before > _ERRORS_TO_TILT * n_axes
-    leaning, _ = repeated(_logistic_step, _TILT_STEPS, wanted, (plane, slope), rows, n_axes)
+    sample = rows.first(_TILT_SAMPLE)
+    leaning, _ = repeated(_logistic_step, _TILT_STEPS, wanted, (plane, slope), sample, n_axes)
     # Sums of weights round, and a tie must not pass for a gain.
     return select(wanted & (errors(leaning) < before * (1 - 1e-6)), leaning, plane)
 

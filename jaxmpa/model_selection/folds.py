@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmpa._fit.padding import join_padded
-from jaxmpa.model_selection.labels import Labelling
-from jaxmpa.model_selection.pairs import ABSENT
+from jaxmpa._data.dataset import ABSENT, Labelling
+from jaxmpa._data.padding import joined
 
 Splits = Iterable[tuple[ArrayLike, ArrayLike]]
 """The training and the test rows of each fold, as row numbers or masks."""
@@ -61,7 +60,7 @@ class Folds(NamedTuple):
     def stack(parts: Iterable[Folds]) -> Folds:
         """``parts`` along a new first axis. One with fewer folds than the rest gets empty ones."""
         sides = zip(*parts, strict=True)
-        return Folds(*(join_padded([rows[None] for rows in side], ABSENT) for side in sides))
+        return Folds(*(joined([rows[None] for rows in side], ABSENT) for side in sides))
 
 
 class Splitter:

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmpa.model_selection.labels import Labelling
-from jaxmpa.model_selection.pairs import ABSENT
+from jaxmpa._data.dataset import ABSENT, Labelling
 
 _TIE = 1e-7  # equal scores that were summed in another order differ in the last place
 
@@ -48,6 +47,16 @@ class Shuffles:
         shuffled = slice(int(numbers.start == 0), None)
         sources[shuffled, self._live] = drawn[shuffled]
         return sources
+
+
+def shuffled_weights(labelling: Labelling, sources: np.ndarray) -> np.ndarray:
+    """What a weight owes to its class follows the label, and the rest stays with the row.
+
+    Otherwise weights that balance the true classes would give the true labels an advantage.
+    """
+    slots, weight = labelling.codes.astype(int) + 1, np.asarray(labelling.weight)
+    means = (np.bincount(slots, weight) / np.maximum(np.bincount(slots), 1))[slots]
+    return weight * (means[sources] / np.where(means > 0, means, 1))
 
 
 def pvalue(score: np.ndarray, null: np.ndarray) -> np.ndarray:

@@ -1,102 +1,140 @@
 """From the scores that pairs of classes give the test rows, to the result of each fold."""
 
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
+from jaxmpa._data.dataset import ABSENT
+from jaxmpa._pairs import votes
+from jaxmpa._pairs.samples import Samples, class_pairs
+from jaxmpa._pairs.training import Jobs, Trained
 from jaxmpa.model_selection import metrics
-from jaxmpa.model_selection.pairs import ABSENT, Samples, winners
-from jaxmpa.model_selection.study import Slab
-from jaxmpa.model_selection.trainer import Wanted
 from jaxmpa.status import Status
 
+Metric = (
+    Literal["accuracy", "balanced_accuracy", "roc_auc", "average_precision"] | Callable[..., Any]
+)
+"""A name, or a function of a fold's labels and its ``decision_function``."""
 
-class Scored(NamedTuple):
-    """Values whose first axis is the rounds of a slab, and the status of the fits behind each."""
-
-    values: np.ndarray
-    status: np.ndarray
+Metrics = Metric | Sequence[Metric] | Mapping[str, Metric]
+"""One metric or several."""
 
 
-def mean_of_defined(values: np.ndarray, axis: int) -> np.ndarray:
-    """``np.nanmean``, without its warning when all are NaN."""
+@np.errstate(invalid="ignore")
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    """``np.nanmean`` along the last axis, without its warning when all are NaN."""
     defined = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        return np.where(defined, values, 0).sum(axis) / defined.sum(axis)
+    return np.where(defined, values, 0).sum(-1) / defined.sum(-1)
 
 
-def _checked(status: np.ndarray, scores: np.ndarray, test: Samples) -> np.ndarray:
-    """The ``status`` of some fits on each table, given their ``scores (fits, tables, m)``."""
-    status = np.repeat(status[:, None], scores.shape[1], 1)
-    if (missing := np.isnan(scores)).any():
-        unscored = (missing & (test.codes != ABSENT)[:, None]).any(-1)
-        status[unscored & (status == 0)] = Status.NOT_FINITE
-    return status
+class Tally:
+    """The status of each pair of some jobs, ``(jobs, tables, pairs)``, and their ``decisions``.
 
-
-def _of_all_pairs(status: np.ndarray, slab: Slab) -> np.ndarray:
-    """A round fails if a pair that it trained failed, or if it could train none."""
-    trained = slab.rounds.train.trainable[slab.rounds.sample][:, None]
-    worst = np.where(trained, status, np.int8(Status.OK)).max(-1)
-    return np.where(trained.any(-1), worst, status[..., 0])
-
-
-def _untrained(slab: Slab) -> np.ndarray:
-    """The status ``(rounds, tables, pairs)`` of pairs that get no fit. A spare fold is no fault."""
-    rounds = slab.rounds
-    real = rounds.train.rows[rounds.sample, 0] != ABSENT
-    status = np.empty((*rounds.test_tables.shape, rounds.train.trainable.shape[1]), np.int8)
-    status[...] = np.where(real, Status.ONE_CLASS, Status.OK)[:, None, None]
-    return status
-
-
-def pair_scores(slab: Slab) -> tuple[Scored, Samples]:
-    """Each pair's scores for all the test rows, ``(rounds, tables, pairs, m)``; and those rows.
-
-    A pair that was not trained scores NaN.
+    Those are ``(jobs, tables, classes, m)``, or the one pair's scores if the classes are two.
     """
-    m, status = slab.rounds.test.rows.shape[1], _untrained(slab)
-    test = slab.rounds.test.take(slab.rounds.sample, m)
-    scores = np.full((*status.shape, m), np.nan, slab.rounds.tables[0].values.dtype)
-    for piece in slab.pieces:
-        scores[piece.round, :, piece.pair] = piece.scores
-        tested = test.take(piece.round, m)
-        status[piece.round, :, piece.pair] = _checked(piece.status, piece.scores, tested)
-    return Scored(scores, _of_all_pairs(status, slab)), test
+
+    def __init__(self, jobs: Jobs, decide: bool) -> None:
+        self._trainable, k = jobs.train.trainable[jobs.sample], jobs.train.n_classes
+        self.test = jobs.test.take(jobs.sample, jobs.test.rows.shape[1])
+        self.status = np.empty((*jobs.test_table.shape, self._trainable.shape[1]), np.int8)
+        spare = jobs.train.rows[jobs.sample, 0] == ABSENT  # such a fold is no fault
+        self.status[...] = np.where(spare, Status.OK, Status.ONE_CLASS)[:, None, None]
+        shape = *jobs.test_table.shape, k if k > 2 else 1, self.test.rows.shape[1] * decide
+        self.decisions = np.zeros(shape)
+        self.decisions[~self._trainable.any(1)] = np.nan
+
+    def add(self, trained: Trained) -> None:
+        """Count some more fits."""
+        job, pair, fits, scores, test = trained
+        status = np.repeat(fits.status[:, None], scores.shape[1], 1)
+        if (missing := np.isnan(scores)).any():
+            unscored = (missing & (test.codes != ABSENT)[:, None]).any(-1)
+            status[unscored & (status == 0)] = Status.NOT_FINITE
+        self.status[job, :, pair], (_, _, k, m) = status, self.decisions.shape
+        if m and k == 1:
+            self.decisions[job, :, 0] = scores
+        elif m:
+            own, places = np.unique(job, return_inverse=True)
+            classes = places[:, None] * k + class_pairs(k)[pair]
+            totals = votes.class_totals(votes.votes(scores, k), classes, len(own) * k)
+            self.decisions[own] += totals.reshape(len(own), k, -1, m).swapaxes(1, 2)
+
+    @property
+    def worst_status(self) -> np.ndarray:
+        """A job fails if a pair that it trained failed, or if it could train none."""
+        worst = np.where(self._trainable[:, None], self.status, np.int8(Status.OK)).max(-1)
+        return np.where(self._trainable.any(-1)[:, None], worst, self.status[..., 0])
+
+
+def _called(function: Any, scores: np.ndarray, test: Samples, labels: np.ndarray) -> np.ndarray:
+    """The caller's ``function`` on each sample, with its own ``labels``, and each table."""
+    found = np.full(scores.shape[:2], np.nan)
+    for i, j in np.ndindex(found.shape):
+        live = test.codes[i] != ABSENT
+        own = scores[i, j, :, live] if scores.shape[2] > 1 else scores[i, j, 0, live]
+        weights = {} if test.weight is None else {"sample_weight": test.weight[i, live]}
+        if own.size and not np.isnan(own).any():
+            found[i, j] = function(labels[i, test.codes[i, live]], own, **weights)
+    return found
+
+
+def _named(scoring: Any) -> dict[str, Any]:
+    known = (*metrics.OF_CLASSES, *metrics.OF_SCORES)
+    if not isinstance(scoring, Mapping):
+        listed = scoring if isinstance(scoring, list | tuple) else [scoring]
+        scoring = {getattr(one, "__name__", str(one)): one for one in listed}
+        if len(scoring) < len(listed):
+            raise ValueError("scoring holds two metrics of one name; name them in a dict")
+    for one in scoring.values() or [[]]:
+        try:
+            if one not in known:
+                inspect.signature(one).bind("labels", "scores")
+        except TypeError:
+            raise ValueError(
+                f"scoring must be one of {known}, a function of labels and scores, or a list or "
+                f"dict of those, not {one!r}"
+            ) from None
+    return dict(scoring)
 
 
 class Scoring:
-    """A metric of each fold or, if ``pairwise``, of each pair of classes in each fold."""
+    """Metrics of each fold or, if ``pairwise``, of each pair of classes in each fold."""
 
-    def __init__(self, name: str, pairwise: bool, n_classes: int) -> None:
-        names = (*metrics.OF_CLASSES, *metrics.OF_SCORES)
-        if name not in names:
-            raise ValueError(f"scoring must be one of {names}, not {name!r}")
-        self.name, self.pairwise = name, bool(pairwise)
-        self._by_pair = self.pairwise or name in metrics.OF_SCORES or n_classes == 2
-        self.wanted = Wanted(fits=False, scores="own" if self._by_pair else "all")
+    def __init__(self, scoring: Metrics, pairwise: bool, classes: np.ndarray) -> None:
+        self.metrics, self.several = _named(scoring), isinstance(scoring, Mapping | list | tuple)
+        self.pairwise, self._classes = bool(pairwise), classes
+        by_pair = self.pairwise or len(classes) == 2
+        self._by_pair = [
+            by_pair or one in tuple(metrics.OF_SCORES) for one in self.metrics.values()
+        ]
+        self.rows: Literal["own", "all"] = "own" if all(self._by_pair) else "all"
 
-    def of(self, slab: Slab) -> Scored:
-        """``(jobs, tables, [pairs], folds)``: NaN if failed or undefined, and in a spare fold."""
-        if self._by_pair:
-            values, status = self._of_each_pair(slab)
-            if not self.pairwise:
-                values, status = mean_of_defined(values, -1), _of_all_pairs(status, slab)
-        else:
-            (scores, status), test = pair_scores(slab)
-            values = metrics.OF_CLASSES[self.name](winners(scores), test)
-        values[status != 0] = np.nan
-        shape = (-1, slab.n_folds, *values.shape[1:])
-        return Scored(*(np.moveaxis(array.reshape(shape), 1, -1) for array in (values, status)))
+    def _measure(self, metric: Any, scores: np.ndarray, test: Samples, classes: Any) -> np.ndarray:
+        """Of ``scores (samples, tables, classes or 1, m)``. Each sample has its own ``classes``."""
+        if callable(metric):
+            labels = np.broadcast_to(self._classes[classes], (len(scores), test.n_classes))
+            return _called(metric, scores, test, labels)
+        if metric in metrics.OF_SCORES:
+            return metrics.OF_SCORES[metric](scores[:, :, 0], test)
+        return metrics.OF_CLASSES[metric](votes.winners(scores), test)
 
-    def _of_each_pair(self, slab: Slab) -> Scored:
-        status = _untrained(slab)
-        values = np.full(status.shape, np.nan)
-        for piece in slab.pieces:
-            if self.name in metrics.OF_SCORES:
-                found = metrics.OF_SCORES[self.name](piece.scores, piece.test)
-            else:
-                found = metrics.OF_CLASSES[self.name](piece.scores > 0, piece.test)
-            values[piece.round, :, piece.pair] = found
-            status[piece.round, :, piece.pair] = _checked(piece.status, piece.scores, piece.test)
-        return Scored(values, status)
+    def of(self, jobs: Jobs, results: Iterable[Trained]) -> tuple[np.ndarray, np.ndarray]:
+        """The values ``(jobs, tables, [pairs], metrics)``, NaN where undefined; and the status."""
+        tally, listed = Tally(jobs, decide=self.rows == "all"), list(self.metrics.values())
+        values = np.full((len(listed), *tally.status.shape), np.nan)
+        for trained in results:
+            tally.add(trained)
+            job, pair, _, scores, test = trained
+            test = test.as_pairs(pair) if self.rows == "all" and any(self._by_pair) else test
+            for i in np.flatnonzero(self._by_pair):
+                classes = class_pairs(len(self._classes))[pair]
+                values[i][job, :, pair] = self._measure(
+                    listed[i], scores[:, :, None], test, classes
+                )
+        status = tally.status if self.pairwise else tally.worst_status
+        values = values if self.pairwise else mean_of_defined(values)
+        for i in np.flatnonzero(np.logical_not(self._by_pair)):
+            values[i] = self._measure(listed[i], tally.decisions, tally.test, slice(None))
+        return np.where(status[..., None] == 0, np.moveaxis(values, 0, -1), np.nan), status

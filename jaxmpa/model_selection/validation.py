@@ -5,34 +5,34 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Unpack
 
 import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxmpa._batch.batch import Options
-from jaxmpa._fit.inputs import AnyArray, narrowed_exactly
-from jaxmpa._fit.training import DEFAULT
+from jaxmpa._batch import processes
+from jaxmpa._batch.planning import Options
+from jaxmpa._data import inputs
+from jaxmpa._data.dataset import ABSENT, Dataset
+from jaxmpa._pairs import votes
+from jaxmpa._pairs.samples import class_pairs
+from jaxmpa._pairs.store import FitStore
+from jaxmpa._pairs.training import Jobs, Trained
+from jaxmpa._pairs.weights import ClassWeight
 from jaxmpa.config import Config
-from jaxmpa.model_selection import pairs
 from jaxmpa.model_selection.folds import CV
-from jaxmpa.model_selection.pairs import ABSENT
 from jaxmpa.model_selection.permutations import PermutationTest, pvalue
-from jaxmpa.model_selection.scoring import Scoring, mean_of_defined, pair_scores
-from jaxmpa.model_selection.store import FitStore
+from jaxmpa.model_selection.scoring import Metrics, Scoring, Tally, mean_of_defined
 from jaxmpa.model_selection.study import Study
-from jaxmpa.model_selection.trainer import Wanted
-from jaxmpa.model_selection.weights import ClassWeight
 from jaxmpa.result import Fit
 from jaxmpa.status import FitWarning, Status, raise_on_failure, warn_on_failure
+from jaxmpa.training import DEFAULT
 
 Batched = ArrayLike | Sequence[ArrayLike]
 """An array with any leading axes, or a list with an entry for each dataset."""
-
-Metric = Literal["accuracy", "balanced_accuracy", "roc_auc"]
 
 
 def _report(status: np.ndarray, real: np.ndarray, stacklevel: int) -> None:
@@ -42,29 +42,53 @@ def _report(status: np.ndarray, real: np.ndarray, stacklevel: int) -> None:
     warn_on_failure(status, stacklevel + 2)
 
 
-def _score(
-    study: Study, metric: Metric, pairwise: bool, n_permutations: int = 0
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The scores of the true folds; which of those are real; and each permutation's mean score."""
-    scoring = Scoring(metric, pairwise, len(study.classes))
-    n_folds, n_pairs = study.sampler.truth.n_folds, math.comb(len(study.classes), 2)
-    shape = (study.n_jobs, study.n_tables, *((n_pairs,) if scoring.pairwise else ()))
-    scores, status = np.full((*shape, n_folds), np.nan), np.zeros((*shape, n_folds), np.int8)
-    means = np.empty((1 + n_permutations, *shape), jax.dtypes.canonicalize_dtype(float))
-    for slab in study.slabs(scoring.wanted, n_permutations):
-        found = scoring.of(slab)
-        means.reshape(-1, *shape[1:])[slab.jobs] = mean_of_defined(found.values, -1)
-        if count := len(scores[slab.jobs]):  # the jobs with the true labels come first
-            scores[slab.jobs], status[slab.jobs] = (a[:count, ..., :n_folds] for a in found)
-    real = np.broadcast_to(
-        np.expand_dims(study.real_folds, tuple(range(1, len(shape)))), scores.shape
+def _score(study: Study, scoring: Scoring, numbers: range, total: int) -> tuple[np.ndarray, ...]:
+    """The scores ``(numbers, tables, [pairs], metrics, folds)`` and statuses of cross-validations.
+
+    Those of permutations have just one fold, which holds the mean.
+    """
+    n_pairs, permuted = math.comb(len(study.data.classes), 2), numbers.start > 0
+    shape = study.n_tables, *[n_pairs] * scoring.pairwise
+    n_folds, dtype = (
+        1 if permuted else study.sampler.truth.n_folds,
+        jax.dtypes.canonicalize_dtype(float),
     )
-    scores, status, real = map(study.arranged, (scores, status, real))
+
+    def compute(mine: range) -> tuple[np.ndarray, ...]:
+        scores = np.empty((len(mine), *shape, len(scoring.metrics), n_folds), dtype)
+        status = np.zeros((len(mine), *shape, n_folds), np.int8)
+
+        def receive(run: range, jobs: Jobs, results: Iterable[Trained]) -> None:
+            found = (a.reshape(len(run), -1, *a.shape[1:]) for a in scoring.of(jobs, results))
+            values, failed = (np.moveaxis(array, 1, -1) for array in found)
+            own = slice(run.start - numbers[mine.start], run.stop - numbers[mine.start])
+            scores[own] = mean_of_defined(values)[..., None] if permuted else values
+            status[own] = 0 if permuted else failed
+
+        study.train(numbers[mine.start : mine.stop], receive, scoring.rows, total)
+        return scores, status
+
+    return processes.shared(compute, len(numbers), study.sample)
+
+
+def _true_scores(study: Study, scoring: Scoring, total: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scores ``(..., metrics, folds)`` of the true labels; and which are NaN in a real fold."""
+    scores, status = _score(study, scoring, range(study.size), total)
+    real = np.expand_dims(study.real_folds, tuple(range(1, status.ndim - 1)))
+    scores, status, real = map(
+        study.arranged, (scores, status, np.broadcast_to(real, status.shape))
+    )
     _report(status, real, stacklevel=3)
-    if (np.isnan(scores) & real & (status == 0)).any():
-        message = f"{scoring.name} is undefined, and NaN, where a test fold lacks a class"
-        warnings.warn(message, FitWarning, stacklevel=3)
-    return scores, real, study.arranged(np.moveaxis(means, 0, -1))
+    missing = np.isnan(scores) & real[..., None, :]
+    for i, name in enumerate(scoring.metrics):
+        if (missing[..., i, :] & (status == 0)).any():
+            message = f"{name} is undefined, and NaN, where a test fold lacks a class"
+            warnings.warn(message, FitWarning, stacklevel=3)
+    return scores, missing
+
+
+def _by_metric(scoring: Scoring, results: list[Any]) -> Any:
+    return dict(zip(scoring.metrics, results, strict=True)) if scoring.several else results[0]
 
 
 def cross_val_score(
@@ -75,14 +99,14 @@ def cross_val_score(
     *,
     cv: CV = 5,
     groups: Batched | None = None,
-    scoring: Metric = "accuracy",
+    scoring: Metrics = "accuracy",
     sample_weight: Batched | None = None,
     class_weight: ClassWeight = None,
     features: Sequence[ArrayLike] | None = None,
     X_test: Batched | None = None,
     pairwise: bool = False,
     **options: Unpack[Options],
-) -> Array:
+) -> Any:
     """The test score of each fold: ``(..., [column sets], [pairs], folds)``.
 
     Each is the score, on its test rows, of an :class:`MPAClassifier` trained on its training rows.
@@ -97,7 +121,10 @@ def cross_val_score(
         cv: a number of stratified folds, a scikit-learn splitter, or (train, test) index pairs.
             Each vector of labels gets its own folds; any that it has fewer than another are NaN.
         groups: a group for each row, for the splitter; shaped like ``y``.
-        scoring: the metric. With more than two classes, "roc_auc" is the mean over the pairs.
+        scoring: "accuracy", "balanced_accuracy", "roc_auc" or "average_precision"; with more
+            classes, the last two are means over the pairs. Or a function of a fold's labels and
+            its ``decision_function``, which is also given any ``sample_weight``. A list or dict
+            of metrics gives a dict of results.
         sample_weight: a weight for each row, in training and in the score; shaped like ``y``.
         class_weight: a dict or "balanced", worked out within each training fold.
         features: a list of arrays of column numbers, of any lengths. Each is a study of its own.
@@ -110,10 +137,11 @@ def cross_val_score(
     A fold that fails scores NaN, with one warning for all of them. If every fold fails, a
     ValueError names the cause.
     """
-    study = Study(
-        key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
-    )
-    return study.on_device(_score(study, scoring, pairwise)[0])
+    data = Dataset(X, y, groups, sample_weight)
+    metrics = Scoring(scoring, pairwise, data.classes)
+    study = Study(key, data, config, cv, class_weight, features, X_test, options)
+    scores = np.moveaxis(_true_scores(study, metrics, study.size)[0], -2, 0)
+    return _by_metric(metrics, study.batch.on_device(list(scores)))
 
 
 def permutation_test_score(
@@ -124,7 +152,7 @@ def permutation_test_score(
     *,
     cv: CV = 5,
     groups: Batched | None = None,
-    scoring: Metric = "accuracy",
+    scoring: Metrics = "accuracy",
     n_permutations: int = 100,
     sample_weight: Batched | None = None,
     class_weight: ClassWeight = None,
@@ -132,7 +160,7 @@ def permutation_test_score(
     X_test: Batched | None = None,
     pairwise: bool = False,
     **options: Unpack[Options],
-) -> PermutationTest:
+) -> Any:
     """Test whether the cross-validated score beats chance, as scikit-learn's function does.
 
     Returns ``(score, permutation_scores, pvalue)``, which also has a ``corrected_pvalue`` for the
@@ -144,15 +172,19 @@ def permutation_test_score(
     """
     if not isinstance(n_permutations, int | np.integer) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}")
+    data = Dataset(X, y, groups, sample_weight)
+    metrics = Scoring(scoring, pairwise, data.classes)
     with warnings.catch_warnings():  # here groups have a use even if the splitter has none for them
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        study = Study(
-            key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
-        )
-        scores, real, means = _score(study, scoring, pairwise, int(n_permutations))
-    score = np.where((np.isnan(scores) & real).any(-1), np.nan, means[..., 0])
-    null = means[..., 1:]
-    return PermutationTest(*study.on_device((score, null, pvalue(score, null))))
+        study = Study(key, data, config, cv, class_weight, features, X_test, options)
+        total = (1 + int(n_permutations)) * study.size
+        scores, missing = _true_scores(study, metrics, total)
+        null = _score(study, metrics, range(study.size, total), total)[0][..., 0]
+    score = np.where(missing.any(-1), np.nan, mean_of_defined(scores))
+    null = study.arranged(np.moveaxis(null.reshape(n_permutations, -1, *null.shape[1:]), 0, -1))
+    each = zip(np.moveaxis(score, -1, 0), np.moveaxis(null, -2, 0), strict=True)
+    tests = [PermutationTest._make(map(np.asarray, (*both, pvalue(*both)))) for both in each]
+    return _by_metric(metrics, study.batch.on_device(tests))
 
 
 def cross_val_predict(
@@ -180,37 +212,39 @@ def cross_val_predict(
     """
     if method not in ("predict", "decision_function"):
         raise ValueError(f"method must be 'predict' or 'decision_function', not {method!r}")
-    study = Study(
-        key, X, y, config, cv, groups, sample_weight, class_weight, features, X_test, options
-    )
+    data = Dataset(X, y, groups, sample_weight)
+    study = Study(key, data, config, cv, class_weight, features, X_test, options)
     study.sampler.check_partition()
-    n_classes, shape = len(study.classes), (study.n_jobs, study.n_tables)
-    by_class = (n_classes,) if method != "predict" and n_classes > 2 else ()
-    dtype = study.classes.dtype if method == "predict" else study.data.float_type
+    shape, n_folds = (study.size, study.n_tables), study.sampler.truth.n_folds
+    by_class = (len(data.classes),) if method != "predict" and len(data.classes) > 2 else ()
+    dtype = data.classes.dtype if method == "predict" else inputs.float_type(data.tables)
     results = np.empty((*shape, study.lengths.max(), *by_class), dtype)
-    status = np.zeros((*shape, study.sampler.truth.n_folds), np.int8)
-    for slab in study.slabs(Wanted(fits=False, scores="all")):
-        (scores, failed), test = pair_scores(slab)
-        round_, place = np.nonzero(test.rows != ABSENT)
-        unscored = np.isnan(scores).all(2)[round_, :, place] | (failed != 0)[round_]
+    status = np.zeros((*shape, n_folds), np.int8)
+
+    def receive(run: range, jobs: Jobs, trained: Iterable[Trained]) -> None:
+        tally = Tally(jobs, decide=True)
+        for some in trained:
+            tally.add(some)
+        job, place = np.nonzero(tally.test.rows != ABSENT)
+        found, failed = tally.decisions[job, :, :, place], tally.worst_status
+        found[failed[job] != 0] = np.nan
         if method == "predict":
             raise_on_failure(failed.max(), "cannot predict, for a fold failed: ")
-            if unscored.any():
+            if np.isnan(found).any():
                 raise ValueError("cannot predict: X contains NaN or infinity")
-            found = study.classes[pairs.winners(scores)[round_, :, place]]
-        else:
-            found = pairs.class_scores(scores).mT if by_class else scores[:, :, 0]
-            found = found[round_, :, place]
-            found[unscored] = np.nan
-        results[slab.jobs][round_ // slab.n_folds, :, test.rows[round_, place]] = found
-        status[slab.jobs] = failed.reshape(-1, slab.n_folds, study.n_tables).mT
+            found = data.classes[votes.winners(found[..., None])]
+        rows = run.start + job // n_folds, slice(None), tally.test.rows[job, place]
+        results[rows] = found if by_class else found[..., 0]
+        status[run.start : run.stop] = failed.reshape(-1, n_folds, study.n_tables).mT
+
+    study.train(range(study.size), receive, "all", study.size)
     real = np.broadcast_to(study.real_folds[:, None], status.shape)
     _report(study.arranged(status), study.arranged(real), stacklevel=2)
     results = study.arranged(results)
     if study.lengths.min() == study.lengths.max():
         return results
-    axis, rest = len(study.shape) - len(study.data.shape), (slice(None),) * len(by_class)
-    parts = zip(np.moveaxis(results, axis, 0), study.data.lengths.flat, strict=True)
+    axis, rest = len(study.shape) - len(data.tables.shape), (slice(None),) * len(by_class)
+    parts = zip(np.moveaxis(results, axis, 0), data.tables.lengths.flat, strict=True)
     return [part[..., :n, *rest] for part, n in parts]
 
 
@@ -234,28 +268,35 @@ def cross_val_fit(
     fit has the features of that set, and then zeros up to the widest. No history is kept. The
     arguments are those of :func:`cross_val_score`.
     """
-    study = Study(
-        key, X, y, config, cv, groups, sample_weight, class_weight, features, None, options
-    )
-    couples, n_folds = pairs.class_pairs(len(study.classes)), study.sampler.truth.n_folds
-    store = FitStore((study.n_jobs, len(couples), n_folds))
-    for slab in study.slabs(Wanted(fits=True, scores=None)):
-        for piece in slab.pieces:
-            job, fold = np.divmod(piece.round, n_folds)
-            store.put((slab.jobs.start + job, piece.pair, fold), piece.fits)
+    data = Dataset(X, y, groups, sample_weight)
+    study = Study(key, data, config, cv, class_weight, features, None, options)
+    couples, n_folds = class_pairs(len(data.classes)), study.sampler.truth.n_folds
+    store = FitStore((study.size, len(couples), n_folds))
+
+    def receive(run: range, jobs: Jobs, results: Iterable[Trained]) -> None:
+        for job, pair, fits, _, _ in results:
+            if config.is_built_in:
+                n, d = (
+                    jobs.train.pair_sizes[jobs.sample[job], pair],
+                    jobs.tables.widths[jobs.table[job]],
+                )
+                fits = dataclasses.replace(fits, boundary=fits.boundary.cropped(n.max(), d.max()))
+            store.put((run.start + job // n_folds, pair, job % n_folds), fits)
+
+    study.train(range(study.size), receive, None, study.size)
     fits = store.result()
     real = np.broadcast_to(study.real_folds[:, None], fits.shape)
-    labels = np.broadcast_to(_as_held_by_jax(study.classes)[couples][:, None], (*fits.shape, 2))
+    labels = np.broadcast_to(_as_held_by_jax(data.classes)[couples][:, None], (*fits.shape, 2))
     status = np.where(real, fits.status, np.int8(Status.NO_ROWS))
     fits = dataclasses.replace(fits, classes=labels, status=status)
     fits, real = jax.tree.map(
         lambda a: study.arranged(a if len(couples) == 1 else a[:, None]), (fits, real)
     )
     _report(fits.status * real, real, stacklevel=2)
-    return study.on_device(fits)
+    return study.batch.on_device(fits)
 
 
-def _as_held_by_jax(classes: np.ndarray) -> AnyArray:
+def _as_held_by_jax(classes: np.ndarray) -> Any:
     """``classes`` if JAX has a dtype for them, and otherwise their ranks."""
-    narrowed = narrowed_exactly(classes) if classes.dtype.kind in "biuf" else None
+    narrowed = inputs.narrowed_exactly(classes) if classes.dtype.kind in "biuf" else None
     return np.arange(len(classes)) if narrowed is None else narrowed

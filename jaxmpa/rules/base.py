@@ -75,6 +75,9 @@ class Rule(Generic[Model]):
     required_gain: ClassVar[float] = 0.0
     """To be kept as the best, an epoch must beat the start's E errors by this many times √E."""
 
+    required_gain_per_axis: ClassVar[float] = 0.0
+    """And by this many more for each axis, since a model of more features fits more noise."""
+
     def start(
         self, seed: Array, rows: Rows, initial: Array | None, config: Settings
     ) -> tuple[Start, Rows, Model]:
@@ -124,11 +127,13 @@ class Rule(Generic[Model]):
     def has_bound(self) -> bool:
         """Whether two models' scores of a row differ by at most their drift times its leverage.
 
-        Far rows can then be skipped. A bound is not inherited past a new way to judge a row.
+        Far rows can then be skipped. A new ``score`` inherits no bound, and with a new
+        ``is_mistake`` no row is known to be far.
         """
-        names = {"squared_drift", "score", "is_mistake"}
+        names = {"squared_drift", "score"}
         latest = next(base for base in type(self).__mro__ if vars(base).keys() & names)
-        return latest is not Rule and "squared_drift" in vars(latest)
+        stated = latest is not Rule and "squared_drift" in vars(latest)
+        return stated and type(self).is_mistake is Rule.is_mistake
 
     def landmark(self, model: Model) -> Any:
         """What :meth:`squared_drift` needs to know of a model."""

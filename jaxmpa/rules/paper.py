@@ -71,7 +71,7 @@ def move_point(
 class PaperRule(PlaneRule[Points]):
     """The Moving Points Algorithm."""
 
-    defaults: ClassVar[dict[str, Any]] = {**PlaneRule.defaults, "patience": 3}
+    defaults: ClassVar[dict[str, Any]] = {**PlaneRule.defaults, "patience": 2}
 
     def model_on(self, plane: Plane, points: Points) -> Points:
         """The points are the model."""
@@ -79,7 +79,7 @@ class PaperRule(PlaneRule[Points]):
 
     def draw_pool(self, seed: Array, rows: Rows, model: Points, config: Settings) -> Array:
         """§3.2, step 4: random members of each class."""
-        lam = rows.sign * jax.vmap(self.score, (None, 1))(model, rows.x)
+        lam = rows.sign * jax.vmap(self.score, (None, 0))(model, rows.stacked.x)
         return draw_pool(seed, rows, lam if config.start == "prior" else None)
 
     def score(self, model: Points, x: Array) -> Array:

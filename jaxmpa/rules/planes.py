@@ -24,6 +24,7 @@ class PlaneRule(Rule[Model]):
 
     defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 1.0}
     required_gain: ClassVar[float] = 0.5
+    required_gain_per_axis: ClassVar[float] = 0.25
 
     def starting_plane(self, rows: Rows, bisector: Bisector) -> Plane:
         """The plane to start on, in the frame of ``rows``: the bisector of §3.1."""

@@ -4,6 +4,8 @@ That is hinge-loss descent on a plane with a unit normal, not the paper's rule. 
 needs tracking, at O(d) an update; the points are placed on it at the end.
 """
 
+from typing import ClassVar
+
 from jax import Array, lax
 
 from jaxmpa._backend.arrays import dot, unit
@@ -16,6 +18,9 @@ from jaxmpa.rules.settings import Settings
 
 class SharedRule(PlaneRule[Plane]):
     """Move all the points at once."""
+
+    required_gain: ClassVar[float] = 0.0  # it descends a loss, so even a small gain is real
+    required_gain_per_axis: ClassVar[float] = 0.1
 
     def model_on(self, plane: Plane, points: Simplex | Line) -> Plane:
         """The plane is the model."""

@@ -1,0 +1,1 @@
+"""From data as callers have it to checked arrays, on the host."""

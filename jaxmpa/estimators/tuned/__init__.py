@@ -1,0 +1,1 @@
+"""The classifier that tunes itself, and its parts."""
