@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import baselines
-import jax
 import numpy as np
 import tables
 from harness import say, table
@@ -98,7 +97,6 @@ def compare(
         say(f"{folder}: {name}")
         splits = tables.Splits.of(one, count)
         scores[name] = {label: splits.score(model) for label, model in models.items()}
-        jax.clear_caches()  # every table has its own shape
 
     rows = [
         [name, *("{:.1f} / {:.1f}".format(*each[model]) for model in MODELS)]

@@ -113,21 +113,22 @@ def compare(
     table(title, HEADER, rows)
 
 
+def by_mne(name: str, X: np.ndarray, y: np.ndarray) -> Callable[[], np.ndarray]:
+    """A call that gives the scores of one of MNE's estimators, with logistic regression."""
+    from mne import decoding
+
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    estimator = getattr(decoding, name)(model, scoring="accuracy", verbose=False)
+    given = {"cv": 5, "n_jobs": cpu_count(), "verbose": False}
+    return lambda: decoding.cross_val_multiscore(estimator, X, y, **given).mean(0)
+
+
 def against_mne(n_times: int) -> None:
     """MNE's two estimators, each with a scaler and logistic regression."""
     X, y, signal = epochs(n_times)
 
     def peers(name: str) -> dict[str, Callable[[], np.ndarray]]:
-        if importlib.util.find_spec("mne") is None:
-            return {}
-        from mne import decoding
-
-        model = make_pipeline(StandardScaler(), LogisticRegression())
-        estimator = getattr(decoding, name)(model, scoring="accuracy", verbose=False)
-        given = {"cv": 5, "n_jobs": cpu_count(), "verbose": False}
-        return {
-            f"MNE's {name}": lambda: decoding.cross_val_multiscore(estimator, X, y, **given).mean(0)
-        }
+        return {f"MNE's {name}": by_mne(name, X, y)} if importlib.util.find_spec("mne") else {}
 
     size = f"200 trials × 64 channels × {n_times} times, 5 folds"
     compare(f"Over time: {size}", lambda c: over_time(X, y, c), peers("SlidingEstimator"), signal)

@@ -190,6 +190,11 @@ def main() -> None:
     print(machine() + ("; INTERPRETED, so no time below is a GPU's" if toy else ""))
     if args.only in (None, "jobs"):
         whole_jobs(setup, args.job)
+    try:
+        engines.check(fused, device)
+    except ValueError as error:
+        print(f"The kernels' tables are skipped: {error}")
+        return
     passed = args.only not in (None, "parity") or parity(setup._replace(deadline=np.inf))
     if args.only in (None, "training"):
         training_alone(setup)

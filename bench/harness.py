@@ -17,6 +17,9 @@ import numpy as np
 import psutil
 from joblib import cpu_count
 
+# So that a first call compiles, unless the caller names a cache.
+os.environ.setdefault("JAXMPA_CACHE_DIR", "")
+
 
 class Timing(NamedTuple):
     """Seconds for the first call, which includes compilation, and the median of the later ones."""

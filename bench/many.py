@@ -1,8 +1,9 @@
-"""Many fits from one call: a permutation test, a million problems, seeds, and decoding."""
+"""Many fits from one call: permutation tests, a grid, a million problems, and decoding."""
 
 import argparse
 import functools
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from harness import (
 )
 from joblib import cpu_count
 from sklearn import model_selection
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import jaxmpa
@@ -28,13 +30,13 @@ KEY = jax.random.key(0)
 SETTINGS = {"default": Config(), "shared": Config(rule="shared"), "paper": Config.paper()}
 
 
-def permutations(count: int) -> None:
+def permutations(count: int, n: int, d: int, model: Any) -> None:
     """Against scikit-learn's function of the same name, on every core."""
-    (X,), (y,) = gaussians(0, 1, 200, 20, 1.5)
-    given = {"cv": 5, "n_permutations": count}
+    (X,), (y,) = gaussians(0, 1, n, d, 1.5)
+    given, theirs = {"cv": 5, "n_permutations": count}, f"scikit-learn, {type(model).__name__}"
     calls = {
-        "scikit-learn, LinearSVC": lambda: model_selection.permutation_test_score(
-            LinearSVC(), X, y, n_jobs=cpu_count(), **given
+        theirs: lambda: model_selection.permutation_test_score(
+            model, X, y, n_jobs=cpu_count(), **given
         ),
         "Config()": lambda: jaxmpa.permutation_test_score(KEY, X, y, **given),
         "shared rule": lambda: jaxmpa.permutation_test_score(
@@ -42,12 +44,32 @@ def permutations(count: int) -> None:
         ),
     }
     timings = {name: measure(call, repeats=3) for name, call in calls.items()}
-    peer, rows = timings["scikit-learn, LinearSVC"].warm, []
+    peer, rows = timings[theirs].warm, []
     for name, (first, warm, (score, null, p)) in timings.items():
         outcome = f"{score:.3f}", f"{null.mean():.3f} ± {null.std():.3f}", f"{p:.4f}"
         rows.append([name, duration(first), duration(warm), f"{peer / warm:.1f}×", *outcome])
     header = ["", "first call", "warm", "speed-up", "accuracy", "permuted: mean ± sd", "p"]
-    table(f"{count} permutations × 5 folds on 200 × 20", header, rows)
+    table(f"{count} permutations × 5 folds on {n} × {d}", header, rows)
+
+
+def a_grid(n_seeds: int) -> None:
+    """What the table of ``sweep`` costs, beside the calls that it stands for."""
+    X, y, *test = jaxmpa.datasets.blobs_sweep(range(5))
+    rates, alphas = np.logspace(-3, -1, 5), np.array([0.0, 0.5, 1.0])
+    given = {"grid": {"learning_rate": rates, "alpha": alphas}, "n_seeds": n_seeds}
+    config = Config(learning_rate=rates[:, None, None, None], alpha=alphas[:, None, None])
+
+    def bare() -> Any:
+        fits = jaxmpa.fit_batch(keys(n_seeds, 1), X, y, config)
+        return np.stack([jaxmpa.accuracy(fits, X, y), jaxmpa.accuracy(fits, *test)])[1]
+
+    def tabled() -> Any:
+        found = jaxmpa.sweep(KEY, X, y, X_test=test[0], y_test=test[1], **given)
+        return found.table["test_accuracy"]
+
+    timings = {"fit_batch and accuracy twice": measure(bare), "sweep": measure(tabled)}
+    rows = [[name, duration(t.warm), f"{t.result.mean():.4f}"] for name, t in timings.items()]
+    table(f"50 datasets × 5 rates × 3 alphas × {n_seeds} seeds", ["", "warm", "accuracy"], rows)
 
 
 def job(kind: str, count: int, n: int, d: int, settings: str) -> list[str]:
@@ -84,12 +106,14 @@ def scale(shrink: int) -> None:
 
 
 def main() -> None:
-    """Print both tables."""
+    """Print the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shrink", type=int, default=1, help="divide every count by this")
     args = parser.parse_args()
     print(machine())
-    permutations(max(1000 // args.shrink, 2))
+    permutations(max(1000 // args.shrink, 2), 200, 20, LinearSVC())
+    permutations(max(100 // args.shrink, 2), 600, 384, LogisticRegression())
+    a_grid(max(20 // args.shrink, 1))
     scale(args.shrink)
 
 

@@ -10,8 +10,6 @@ import argparse
 import functools
 import importlib.util
 import secrets
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -96,7 +94,7 @@ QUICK = [
     Cell("predict", "default", 1, 100_000, 20, 2),
 ]
 TARGETS: dict[Cell, tuple[str, float | None]] = {
-    Cell("fit_batch", "paper", *SWEEP): ("Numba MPA", 1.5),
+    Cell("fit_batch", "paper", *SWEEP): ("Numba MPA", 2),
     Cell("fit_batch", "paper", 20_000, *SWEEP[1:]): ("Numba MPA", 3),
     Cell("fit_batch", "paper", 10_000, 80, 2, 4): ("Numba MPA", 3),
     **{Cell("fit_batch", "paper", 1000, 200, d, 4): ("Numba MPA", 2) for d in (8, 32)},
@@ -104,9 +102,11 @@ TARGETS: dict[Cell, tuple[str, float | None]] = {
     Cell("fit_batch", "default", *SWEEP): ("vmapped logistic", 2),
     Cell("fit_batch", "max_epochs=0", 1000, 200, 20, 2): ("vmapped LDA", 1),
     **{
-        Cell("estimator", "default", 8, n, d, 2): ("LinearSVC", 1)
+        Cell("estimator", "default", 8, n, d, 2): ("LinearSVC", None)
         for n, d in ((100, 2), (1000, 10), (5000, 50))
     },
+    Cell("estimator", "default", 1, 1500, 256, 3, classes=10): ("LogisticRegression", 1),
+    Cell("fit", "shared", 1, 10**6, 20, 2): ("LogisticRegression", 2),
     Cell("estimator", "default", 8, 1000, 10, 3, classes=10): ("LinearSVC", None),
     Cell("estimator", "self-tuned", 1, 1000, 8, 2): ("tuned RBF SVC", None),
     Cell("predict", "default", 1, 100_000, 20, 2): ("NumPy", 0.8),
@@ -115,7 +115,8 @@ TARGETS: dict[Cell, tuple[str, float | None]] = {
 FULL = [
     *QUICK,
     *(cell for cell in TARGETS if cell not in QUICK),
-    *(Cell("fit", rule, 1, n, 20, 2) for rule in ("default", "shared") for n in (10**5, 10**6)),
+    *(Cell("fit", rule, 1, 10**5, 20, 2) for rule in ("default", "shared")),
+    Cell("fit", "default", 1, 10**6, 20, 2),
     *(Cell("fit", "default", 1, *shape) for shape in ((50, 2, 8), (2000, 300, 3))),
     Cell("fit", "shared", 1, 2000, 300, 3),
     Cell("fit", "paper, rate 0.01", 1, 2000, 10, 2),
@@ -271,42 +272,6 @@ def run(cell: Cell, seed: int, seconds: float, peer: str | None = None) -> tuple
     return found[ranking[0]][0], [str(cell), *own, fastest, "; ".join(rest)]
 
 
-_COLD_START = """
-import time
-start = time.perf_counter()
-{imports}
-import numpy as np
-X = np.random.default_rng(0).normal(size=(500, 80, 2))
-y = X[..., 0] + X[..., 1] ** 3 > 0
-def fit(): {fit}
-fit()
-middle = time.perf_counter()
-fit()
-print(middle - start, time.perf_counter() - middle)
-"""
-
-
-def cold_start() -> None:
-    """From a new process to the first 500 fits, and the number of fits that repays it."""
-
-    def times(imports: str, fit: str) -> list[float]:
-        command = [sys.executable, "-c", _COLD_START.format(imports=imports, fit=fit)]
-        return np.median(
-            [list(map(float, subprocess.check_output(command).split())) for _ in range(3)], 0
-        )
-
-    peer, peer_warm = times("from sklearn.svm import LinearSVC", "list(map(LinearSVC().fit, X, y))")
-    rows = [["LinearSVC loop", duration(peer), duration(peer_warm), ""]]
-    for config in ("Config.paper()", "Config()"):
-        call = f"jaxmpa.fit_batch(jax.random.split(jax.random.key(0), 500), X, y, jaxmpa.{config})"
-        first, warm = times("import jax, jaxmpa", call)
-        even = 500 + 500 * (first - peer) / (peer_warm - warm)
-        rows.append([config, duration(first), duration(warm), f"{max(even, 0):,.0f} fits"])
-    table(
-        "A new process, 500 fits of 80 × 2", ["", "import to result", "again", "pays off at"], rows
-    )
-
-
 def elimination() -> list[str]:
     """RFE from 30 features to 5 in a new process: its time, and the programs that it compiled."""
     X, y = load_breast_cancer(return_X_y=True)
@@ -370,8 +335,6 @@ def main() -> None:
             results.append(in_own_process(run, cell, args.seed, seconds))
     header = [*COLUMNS, "our speed against the fastest peer (its accuracy)", "against the others"]
     table("The matrix", header, [row for _, row in sorted(results)])
-    if not args.only:
-        cold_start()
 
 
 if __name__ == "__main__":

@@ -166,10 +166,8 @@ def table_2(args: argparse.Namespace) -> None:
     rows = []
     for name, data in real_tables(args).items():
         say(f"Table 2: {name}")
-        raw, reduce = (
-            tables.Splits.of(data, args.splits, 0.2),
-            make_pipeline(StandardScaler(), PCA(3)),
-        )
+        raw = tables.Splits.of(data, args.splits, 0.2)
+        reduce = make_pipeline(StandardScaler(), PCA(3))
         reduced = [
             (reduce.fit_transform(X), reduce.transform(Z)) for X, _, Z, _ in zip(*raw, strict=True)
         ]

@@ -8,6 +8,7 @@ import baselines
 import jax
 import numba_mpa
 import numpy as np
+import pandas as pd
 from harness import duration, interval, keys, machine, measure, say, table
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
@@ -27,10 +28,17 @@ PLAIN = jax.jit(jax.vmap(jax.vmap(jaxmpa.fit, (0, 0, 0, None)), (0, None, None, 
 """``fit`` over the datasets, and over the seeds."""
 
 
-def scores(data: Split, config: Config, seeds: int) -> np.ndarray:
-    """MPA's training and test accuracy on each dataset, averaged over the seeds."""
-    fits = jaxmpa.fit_batch(keys(seeds, len(data.X_train)), *data[:2], config)
-    return np.mean([jaxmpa.accuracy(fits, *data[:2]), jaxmpa.accuracy(fits, *data[2:])], axis=1)
+def experiment(data: Split, config: Config, seeds: int) -> pd.DataFrame:
+    """MPA on each dataset with each seed, trained and untrained."""
+    grid, tests = {"max_epochs": [config.max_epochs, 0]}, {"X_test": data[2], "y_test": data[3]}
+    found = jaxmpa.sweep(jax.random.key(0), *data[:2], config, grid=grid, n_seeds=seeds, **tests)
+    return pd.DataFrame(found.table)
+
+
+def scores(fits: pd.DataFrame, max_epochs: int) -> np.ndarray:
+    """The training and test accuracy on each dataset, averaged over the seeds."""
+    by_dataset = fits[fits.max_epochs == max_epochs].groupby("dataset")
+    return by_dataset[["train_accuracy", "test_accuracy"]].mean().to_numpy().T
 
 
 def peer_scores(data: Split, model: Any) -> np.ndarray:
@@ -96,11 +104,13 @@ def arguments() -> argparse.Namespace:
     add("--device", choices=["cpu", "gpu"], help="without it, fit_batch chooses")
     add("--repeats", type=int, help="warm calls of jaxmpa to time; 200 with one seed")
     add("--no-peers", action="store_true", help="time only jaxmpa")
+    add("--csv", metavar="FILE", help="also write a row for each fit of Table 1")
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--distributed", action="store_true", help="join the processes of a Slurm or MPI job")
     add("--coordinator", metavar="HOST:PORT", help="or join by hand, with the next two")
     add("--processes", type=int)
     add("--process-id", type=int)
+    add("--gpu", type=int, help="this process's GPU; by default, the one of its --process-id")
     args = parser.parse_args()
     if args.seeds < 1 or args.layouts < 2:
         parser.error("--seeds must be at least 1, and --layouts at least 2")
@@ -159,9 +169,11 @@ def run(args: argparse.Namespace) -> None:
     say("making the datasets")
     data = jaxmpa.datasets.blobs_sweep(range(args.layouts))
     timings = {name: time_ours(data, c, args) for name, c in settings.items()}
-    trained, start = (scores(data, c, args.seeds) for c in (config, config.replace(max_epochs=0)))
+    fits = experiment(data, config, args.seeds)
     if jax.process_index() > 0:
         return
+    if args.csv:
+        fits.to_csv(args.csv, index=False)
     others = {} if args.no_peers else other_peers(data, args.seeds)
     for name, c in settings.items():
         if others and args.preset == c.rule == "paper":
@@ -173,8 +185,8 @@ def run(args: argparse.Namespace) -> None:
     accuracies = {
         "KNN": peer_scores(data, KNeighborsClassifier(3)),
         "SVM": peer_scores(data, SVC()),
-        "MPA": trained,
-        "MPA's untrained start": start,
+        "MPA": scores(fits, config.max_epochs),
+        "MPA's untrained start": scores(fits, 0),
         "Perceptron": peer_scores(data, baselines.LINEAR["Perceptron"]),
     }
     report(accuracies, timings, args)
@@ -184,7 +196,9 @@ def main() -> None:
     """Join the other processes, if any, and run on the chosen device."""
     args = arguments()
     if args.distributed or args.coordinator:
-        where = args.coordinator, args.processes, args.process_id
+        # NCCL refuses a GPU that two processes hold. Under Slurm or MPI, JAX picks one itself.
+        gpu = args.process_id if args.gpu is None else args.gpu
+        where = args.coordinator, args.processes, args.process_id, gpu
         jax.distributed.initialize(*where, coordinator_bind_address=args.coordinator)
     if args.device:
         try:

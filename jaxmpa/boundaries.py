@@ -106,10 +106,8 @@ class Hyperplane(Boundary, kind="hyperplane"):
 
         Float64 has the digits to spare that the rows need not be centred first.
         """
-        normal = np.asarray(self.normal, float)
-        return normal, np.asarray(self.shift) - np.vecdot(
-            normal, np.asarray(self.origin, float) + origin
-        )
+        normal, origin = np.asarray(self.normal, float), np.asarray(self.origin, float) + origin
+        return normal, np.asarray(self.shift) - np.vecdot(normal, origin)
 
 
 class Weights(Boundary, kind="perceptron"):

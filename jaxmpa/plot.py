@@ -223,7 +223,7 @@ def learning_curve(
     errors, name = np.asarray(history.errors)[..., : _length(fits)], "training errors"
     if X_test is not None or y_test is not None:
         X, y, weight = inputs.as_data(X_test, y_test, None)
-        weight = None if weight is None else weight[..., None, :]
+        weight = None if weight is None else weight[..., None, :]  # a list of tables is padded
         over_time = fits.at(np.arange(errors.shape[-1])), X[..., None, :, :], y[..., None, :]
         errors, name = 1 - np.asarray(accuracy(*over_time, sample_weight=weight)), "test error rate"
     ax = ax or plt.figure().add_subplot()

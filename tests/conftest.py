@@ -14,6 +14,8 @@ gc.set_threshold(100_000)  # tracing makes objects by the million
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_disable_most_optimizations", True)  # our own programs override it
+OPTIMISED = dict(compiler.OPTIONS)
+compiler.OPTIONS["xla_backend_optimization_level"] = 0
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -27,10 +29,11 @@ def temporary_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def quick_compilation(request, monkeypatch):
+def optimisation(request, monkeypatch):
     """Tests spend most of their time in LLVM, so only those marked ``optimised`` get all of it."""
-    if not request.node.get_closest_marker("optimised"):
-        monkeypatch.setitem(compiler.OPTIONS, "xla_backend_optimization_level", 0)
+    if request.node.get_closest_marker("optimised"):
+        for name, value in OPTIMISED.items():
+            monkeypatch.setitem(compiler.OPTIONS, name, value)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The benchmarks run at toy size, and their baselines do the work that they claim to."""
 
 import importlib
+import json
 import sys
 from urllib.error import URLError
 
@@ -8,9 +9,11 @@ import baselines
 import jax
 import numba_mpa
 import numpy as np
+import pandas as pd
 import pytest
 import tables
 from common import assert_same, blobs, further, keys
+from cuda import T4
 from sklearn.linear_model import LogisticRegression
 
 import jaxmpa
@@ -79,6 +82,19 @@ def test_decoding(run):
     assert float(row[-2]) > 40  # chance is 25
 
 
+def test_the_sweep_writes_a_row_for_each_fit(run, tmp_path):
+    given = "--layouts=2", "--seeds=2", "--repeats=1", "--learning-rate=0.01", "--no-peers"
+    report = json.loads(run("sweep", *given, "--json", "--csv", tmp_path / "fits.csv"))
+    fits = pd.read_csv(tmp_path / "fits.csv").groupby("max_epochs").test_accuracy
+    assert fits.size().to_dict() == {0: 40, 150: 40}
+    assert fits.mean()[150] == pytest.approx(report["table_1"]["MPA"]["test"])
+
+
+def test_first_calls(run):
+    *_, programs, accuracies, _ = run("first_call", "--only=MPAClassifier, 569").split("|")
+    assert int(programs) == 1 and min(map(float, accuracies.split("/"))) > 0.9
+
+
 def test_one_cell_of_the_matrix():
     matrix = importlib.import_module("matrix")
     ratio, row = matrix.run(matrix.Cell("estimator", "default", 1, 60, 3, 8), seed=0, seconds=0)
@@ -93,3 +109,8 @@ def test_gpu(run, capsys):
         run("gpu", "--interpret", "--job=sweep")
     output = capsys.readouterr().out
     assert all(part in output for part in ("| the sweep ", "100.0%", "Training alone"))
+
+
+def test_the_kernels_tables_are_skipped_on_a_gpu_without_kernels(run, monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: [T4])
+    assert "skipped: engine='fused' needs" in run("gpu", "--only=parity")

@@ -1,6 +1,5 @@
 """Every way of driving a rule gives the same fit."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

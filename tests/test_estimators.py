@@ -4,16 +4,19 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from common import assert_same, blobs
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_wine
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxmpa
-from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier
+from jaxmpa import Config, CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
+from jaxmpa.config import FIELDS
 from jaxmpa.rules import SharedRule
 
 
@@ -46,6 +49,10 @@ def test_scikit_learn_checks_of_a_curve(estimator, check):
         (MPAClassifier(random_state=3, shrinkage=0.9), Config(shrinkage=0.9)),
         (MPAClassifier(random_state=3, rule=Timid()), Config(rule=Timid())),
         (MPAClassifier(random_state=3, preset="paper", max_epochs=9), Config.paper(max_epochs=9)),
+        (
+            MPAClassifier(random_state=3, frame="scaled", keep="last", max_epochs=2),
+            Config(frame="scaled", keep="last", max_epochs=2),
+        ),
     ],
 )
 def test_it_is_the_functional_fit(model, config):
@@ -55,6 +62,7 @@ def test_it_is_the_functional_fit(model, config):
     assert_same(model.points_[0], fit.points)
     assert_same(np.append(model.coef_, model.intercept_), np.append(*fit.plane) * fit.boundary.gain)
     assert model.n_iter_ == fit.n_epochs
+    assert model.kept_epoch_.tolist() == [fit.kept_epoch]
 
 
 def test_many_classes_on_a_raw_frame():
@@ -115,3 +123,50 @@ def test_meta_estimators():
 def test_folds_and_clones_share_one_compilation(programs):
     cross_val_score(MPAClassifier(), *blobs(641, 7))  # 512 and 513 training rows
     assert len(programs) == 1
+
+
+EVERY_ESTIMATOR = pytest.mark.parametrize(
+    "make", [MPAClassifier, CurvedMPAClassifier, MPAClassifierCV]
+)
+
+
+def test_every_setting_of_a_config_is_a_parameter():
+    plane, curve = (set(make().get_params()) for make in (MPAClassifier, CurvedMPAClassifier))
+    assert set(FIELDS) - plane == {"boundary", "n_points", "history"}
+    assert set(FIELDS) - curve == {"rule", "alpha", "spread", "history"}
+
+
+@EVERY_ESTIMATOR
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_sparse_table_gives_the_result_of_the_dense_one(make, form, rng):
+    kinds = rng.integers(4, size=(90, 3))
+    hot, y = OneHotEncoder().fit_transform(kinds).asformat(form), kinds[:, :2].sum(1) // 3
+    expected = make().fit(hot.toarray(), y).decision_function(hot.toarray())
+    assert_same(make().fit(hot, y).decision_function(hot), expected, 1e-9)
+
+
+@EVERY_ESTIMATOR
+def test_a_sparse_table_past_the_limit_is_refused_as_it_is(make):
+    with pytest.raises(ValueError, match="4096"):
+        make().fit(scipy.sparse.eye_array(10**6), np.arange(10**6) % 2)
+
+
+def test_a_plane_predicts_without_making_rows_dense(monkeypatch):
+    X, y = blobs()
+    model, rows = MPAClassifier().fit(X, y), scipy.sparse.csr_array(X)
+    monkeypatch.setattr(scipy.sparse.csr_array, "toarray", None)
+    assert (model.predict(rows) == model.predict(X)).all()
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(rows * np.nan)
+
+
+@EVERY_ESTIMATOR
+def test_a_fit_that_raises_changes_nothing(make):
+    X, y = blobs()
+    bad = np.full((60, 5), np.nan), np.arange(60) % 3
+    for model in (fresh := make(), fitted := make().fit(X, y)):
+        with pytest.raises(ValueError, match="NaN"):
+            model.fit(*bad)
+    with pytest.raises(NotFittedError):
+        fresh.predict(X)
+    assert_same(fitted.decision_function(X), make().fit(X, y).decision_function(X), 0)

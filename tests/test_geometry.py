@@ -14,10 +14,8 @@ from jaxmpa._backend import draws, linalg
 def test_the_three_pieces_match_the_paper(x64, rng, d, dtype, tolerance):
     fired = 0
     for _ in range(20):
-        points, (x, g) = (
-            rng.normal(size=(d, d)).astype(dtype),
-            rng.normal(size=(2, d)).astype(dtype),
-        )
+        points = rng.normal(size=(d, d)).astype(dtype)
+        (x, g) = rng.normal(size=(2, d)).astype(dtype)
         plane, (a, c) = jaxmpa.hyperplane(points), oracle.plane(points.astype(float))
         np.testing.assert_allclose(np.append(*plane), np.append(a, c), atol=tolerance)
         np.testing.assert_allclose(jaxmpa.displacement(plane, x[None]), a @ x + c, atol=tolerance)

@@ -44,3 +44,16 @@ def test_rows_and_targets_are_the_callers_despite_shuffling_and_weights():
 def test_too_long_a_history_is_refused():
     with pytest.raises(ValueError, match="lower max_epochs"):
         jaxmpa.fit(KEY, *blobs(5000, 20), Config.paper(history="update"))
+
+
+def test_an_array_of_times_adds_its_axes_after_the_batchs():
+    config = Config.paper(learning_rate=0.3, max_epochs=2, history="epoch")
+    fits, times = jaxmpa.fit_batch(keys(5), *blobs(), config), np.array([[0, 2], [1, -1]])
+    found = fits.at(times)
+    assert found.shape == (5, 2, 2)
+    assert found.kept_epoch[0].tolist() == [[0, 2], [1, 2]]
+    for i, j in np.ndindex(2, 2):
+        assert_same(found[:, i, j], fits.at(times[i, j]), 0)
+        assert_same(found.points[:, i, j], fits.history.points[:, times[i, j]], 0)
+    with pytest.raises(IndexError):
+        fits.at([3])

@@ -34,10 +34,8 @@ def test_metrics_are_scikit_learns_with_ties_weights_and_padding(rng):
     scores = np.where(codes[:, None] == ABSENT, np.nan, rng.normal(size=(20, 2, 30)).round())
     test = Samples(codes, codes, weight, 2)
     for name, metric in (metrics.OF_CLASSES | metrics.OF_SCORES).items():
-        given, peer = (
-            scores if name in metrics.OF_SCORES else scores > 0,
-            vars(peer_metrics)[f"{name}_score"],
-        )
+        given = scores if name in metrics.OF_SCORES else scores > 0
+        peer = vars(peer_metrics)[f"{name}_score"]
         for (i, j), found in np.ndenumerate(metric(given, test)):
             live = codes[i] != ABSENT
             assert_same(
@@ -69,7 +67,7 @@ def test_a_class_that_a_training_fold_lacks_is_never_predicted(x64):
 
 
 def test_each_pair_is_scored_on_its_own_rows(x64):
-    X, y = conditions(63, 4)
+    X, y = conditions(103, 4)  # enough that no pair borrows its scale from the other classes
     folds, found = list(StratifiedKFold(4).split(X, y)), {}
     for scoring in ("accuracy", "roc_auc"):
         found[scoring] = jaxmpa.cross_val_score(KEY, X, y, cv=4, scoring=scoring, pairwise=True)
@@ -214,12 +212,10 @@ def test_the_fits_of_column_sets_are_padded_with_zeros(x64):
 
 def test_a_splitter_sees_the_callers_data():
     X, y = blobs(60)
-    X, y, days, seen = (
-        pd.DataFrame(X),
-        np.array(["no", "yes"])[y],
-        np.repeat(["mon", "tue"], 30),
-        [],
-    )
+    X = pd.DataFrame(X)
+    y = np.array(["no", "yes"])[y]
+    days = np.repeat(["mon", "tue"], 30)
+    seen = []
 
     class ByDay:
         def split(self, X, y, groups):

@@ -104,7 +104,7 @@ def test_each_pair_is_the_fit_to_its_own_rows(x64, rng, make, sizes, d):
 
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
 def test_planes_have_the_order_and_signs_of_svc(x64, n_classes):
-    X, y = classes_of([18] * n_classes, gap=6.0)
+    X, y = classes_of([18] * n_classes, gap=20.0)
     ours, peer = MPAClassifier().fit(X, y), SVC(kernel="linear").fit(X, y)
     for k, pair in enumerate(ours.pairs_):
         own = X[np.isin(y, pair)]

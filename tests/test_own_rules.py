@@ -85,7 +85,7 @@ def test_a_rule_that_states_a_bound_keeps_its_own_idea_of_a_mistake(x64):
     config = Config.paper(rule=Fussy(), learning_rate=1e-3, max_epochs=2)
     fit, plain = (jaxmpa.fit(KEY, X, y, c) for c in (config, config.replace(history="epoch")))
     assert_same((fit.boundary, fit.n_updates), (plain.boundary, plain.n_updates), 1e-9)
-    assert fit.n_updates > 2 * plain.history.errors[0]
+    assert int(fit.n_updates) > 2 * plain.history.errors[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

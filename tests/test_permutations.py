@@ -177,7 +177,8 @@ def test_one_study_of_noise_in_twenty_is_significant(design, rng):
     broken = np.asarray(test.pvalue) - rng.random(ties.shape) * (1 + ties) / 20
     assert 0.02 < np.mean(broken <= 0.05) < 0.08
     assert scipy.stats.kstest(broken.reshape(COUNT, -1)[:, 0], "uniform").pvalue > 0.001
-    assert abs(test.score.mean() - test.permutation_scores.mean()) < 0.015
+    error = test.score.std() / COUNT**0.5
+    assert abs(test.score.mean() - test.permutation_scores.mean()) < 3 * error
 
 
 def test_one_map_of_noise_in_twenty_is_significant_anywhere(rng):

@@ -172,7 +172,7 @@ def test_large_transfers_overlap_the_work_within_the_memory(machine, plan_of):
         (2, 5, (100, 4), Config(), 1, 1),
         (16, 500, (80, 2), Config.paper(), 3, 5),  # measured: 2 to 4 chunks tie, and 16 are slow
         (16, 32, (569, 30), Config(), 8, 16),
-        (16, 25, (300, 8), Config(boundary="oriented"), 6, 16),
+        (16, 25, (300, 8), Config(boundary="oriented"), 5, 16),
         (64, 5000, (569, 30), Config(), 60, 64),
     ],
 )

@@ -53,11 +53,29 @@ def test_the_learning_curve_is_the_median():
     assert_same(plot.learning_curve(fits).lines[0].get_ydata(), np.median(fits.history.errors, 0))
 
 
+def test_the_learning_curve_of_test_data():
+    fits = jaxmpa.fit_batch(keys(5), *blobs(), RECORDED.replace(history="epoch"))
+    X, y = blobs(200, seed=1, batch=(5,))
+    expected = [1 - np.median(jaxmpa.accuracy(fits.at(t), X, y)) for t in range(3)]
+    (line,) = plot.learning_curve(fits, X_test=X, y_test=y).lines
+    assert_same(line.get_ydata(), np.array(expected))
+
+
+def test_a_batch_is_a_band_of_its_boundaries():
+    X, y = blobs(d=2)
+    fits = jaxmpa.fit_batch(keys(6).reshape(2, 3), X, y, RECORDED)
+    drawn = [c for c in plot.boundary(fits, X, y).collections if isinstance(c, ContourSet)]
+    assert [c.filled for c in drawn] == [False] * 6 + [True]
+    for line, index in zip(drawn, np.ndindex(2, 3), strict=False):
+        scores = jaxmpa.decision_function(fits[index], line.get_paths()[0].vertices)
+        assert np.abs(scores).max() < 1e-2
+
+
 def test_refusals():
     X, y = blobs(d=4)
     fits = jaxmpa.fit_batch(keys(2), X, y)
     for call, cause in [
-        (lambda: plot.boundary(fits, X, y), "batch"),
+        (lambda: plot.paths(fits), "batch"),
         (lambda: plot.boundary(fits[0], X, y), "2 or 3 features"),
         (lambda: plot.learning_curve(fits), "no history"),
     ]:

@@ -35,13 +35,18 @@ def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, uncached, eng
     given = {"sample_weight": rng.choice([0, 1, 2], y.shape), "engine": engine, "chunk_size": size}
     expected = jaxmpa.fit_batch(keys(size), X, y, config.replace(rule=EveryRow()), **given)
 
-    attempts, train = [], shortlists.train
+    attempts, train = {}, shortlists.train  # by each problem's own rate
+
+    def note(*seen):
+        for rate, running, length, room in zip(*map(np.asarray, seen), strict=True):
+            if running:
+                attempts.setdefault(rate, []).append((length, room))
 
     def counting(run, *arguments):
         def counted(tasks, now):
             after = run(tasks, now)
             room = jax.vmap(tasks.config.algorithm.room)(after.model)
-            jax.debug.callback(lambda *seen: attempts.append(seen), now.running, tasks.n_rows, room)
+            jax.debug.callback(note, tasks.config.learning_rate, now.running, tasks.n_rows, room)
             return after
 
         return train(counted, *arguments)
@@ -49,11 +54,12 @@ def test_fits_are_the_same_with_and_without(x64, rng, monkeypatch, uncached, eng
     monkeypatch.setattr(shortlists, "train", counting)
     fits = jaxmpa.fit_batch(keys(size), X, y, config, **given)
     assert_same(fits, expected, 1e-7)
-    (running, lengths, room), (again, *_), *_ = jax.tree.map(np.asarray, attempts)
-    assert np.median(lengths[running > 0]) < 10
-    assert 0 < np.mean(room[running > 0] <= 0) < 1
-    assert again.sum() < running.sum()
-    assert again.any() or (engine, d) == ("lanes", 4)  # whose wider lists are all too long
+    lengths, room = np.transpose([own[0] for own in attempts.values()])
+    assert np.median(lengths) < 10
+    assert 0 < np.mean(room <= 0) < 1
+    again = sum(len(own) > 1 for own in attempts.values())
+    assert again < len(attempts)
+    assert again or (engine, d) == ("lanes", 4)  # whose wider lists are all too long
 
 
 def test_a_fit_that_breaks_down_still_ends():

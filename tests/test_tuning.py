@@ -94,10 +94,8 @@ def test_many_classes():
 
 
 def test_pairs_that_agree_give_the_softmax(rng, monkeypatch):
-    model, logits = (
-        MPAClassifierCV("planes").fit(X[:60], np.arange(60) % 3),
-        rng.normal(size=(3, 9)),
-    )
+    model = MPAClassifierCV("planes").fit(X[:60], np.arange(60) % 3)
+    logits = rng.normal(size=(3, 9))
     first, second = model.pairs_.T
     monkeypatch.setattr(model, "_pair_scores", lambda _: logits[second] - logits[first])
     assert_same(model.predict_proba(X[:9]), softmax(logits.T, axis=1), 1e-12)
@@ -106,10 +104,8 @@ def test_pairs_that_agree_give_the_softmax(rng, monkeypatch):
 @pytest.mark.parametrize("size", [1, 2, 4])
 @pytest.mark.parametrize("cv", [None, KFold(5)])
 def test_a_class_too_small_for_the_folds(size, cv):
-    rows, labels = (
-        np.vstack([X[: 60 - size], 12 + X[-size:]]),
-        np.append(Y[: 60 - size], [2] * size),
-    )
+    rows = np.vstack([X[: 60 - size], 12 + X[-size:]])
+    labels = np.append(Y[: 60 - size], [2] * size)
     model = MPAClassifierCV(cv=cv).fit(rows, labels)
     assert (model.predict(12 + X[:20]) == 2).all()
     assert model.score(*TEST) > 0.75

@@ -100,8 +100,11 @@ def _dump(compiled: Any) -> bytes:
 
 
 def _load(device: Any, content: bytes) -> Any:
-    if b"lapack_" in content:  # lowering would have set those routines up
+    """Lowering would have set up the libraries that the program calls, so that is done here."""
+    if b"lapack_" in content:
         importlib.import_module("jaxlib.lapack").prepare_lapack_call("potrf_ffi", np.float32)
+    if b"mosaic_gpu" in content:
+        importlib.import_module("jax.experimental.mosaic.gpu")
     return serialize_executable.deserialize_and_load(
         *pickle.loads(content), device.client, [device]
     )
@@ -127,10 +130,8 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def compiled(signature: Any, device: Any, args: Any) -> Any:
         def compile_(to_keep: bool) -> Any:
-            whole, jit = (
-                bound(signature[0]),
-                xla.jit_for_cpu if device.platform == "cpu" else jax.jit,
-            )
+            whole = bound(signature[0])
+            jit = xla.jit_for_cpu if device.platform == "cpu" else jax.jit
             if to_keep:  # a program from JAX's own cache is saved without its code, so miss that
                 whole.__name__ += f"_{uuid.uuid4().hex}"
             return jit(whole).lower(*args).compile()

@@ -50,9 +50,8 @@ def by_reflections(columns: Array) -> Array:
 
     mirrors = lax.scan(clear, columns.T, lax.iota(jnp.int32, n))[1]
     start = jnp.eye(n, d, dtype=columns.dtype)
-    return lax.scan(lambda Q, mirror: (reflected(Q, mirror), None), start, mirrors, reverse=True)[
-        0
-    ].T
+    Q, _ = lax.scan(lambda Q, mirror: (reflected(Q, mirror), None), start, mirrors, reverse=True)
+    return Q.T
 
 
 orthonormal_basis = unbatched_on_cpu(lambda columns: jnp.linalg.qr(columns)[0], by_reflections)

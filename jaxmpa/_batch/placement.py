@@ -35,11 +35,9 @@ def _has_kernel(
         return jax.ShapeDtypeStruct((1, *shape), dtype)
 
     def ask(_: bool = False) -> bool | None:
-        seed, rows, numbers = (
-            one(2, dtype=np.uint32),
-            one(shape[0]),
-            settings.num_leaves + 3 + shape[1],
-        )
+        seed = one(2, dtype=np.uint32)
+        rows = one(shape[0])
+        numbers = settings.num_leaves + 3 + shape[1]
         chunk = Chunk(None, seed, one(*shape), rows, rows, None, one(numbers), None)
         state = jax.eval_shape(jax.vmap(lambda chunk: prepare(*chunk.problem(settings))), chunk)
         return engines.has_kernel(state.task, state.progress) or None

@@ -32,11 +32,9 @@ def _inexact_labels(y: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
 
 def _load(problem: Problem, labels: Any, shape: tuple[int, ...], which: Indices) -> Problem:
     """The data of some problems."""
-    X, y, dtype = (
-        pick(problem.X, 2, shape, which),
-        pick(problem.y, 1, shape, which),
-        inputs.float_type(problem.X),
-    )
+    X = pick(problem.X, 2, shape, which)
+    y = pick(problem.y, 1, shape, which)
+    dtype = inputs.float_type(problem.X)
     y = y if labels is None else np.where(np.isfinite(y), labels.searchsorted(y), np.nan)
     weight, live, checked = np.ones((1, X.shape[1]), dtype), None, X
     if problem.sample_weight is not None:

@@ -36,10 +36,8 @@ def padded(array: Any, shape: tuple[int, ...], dtype: np.dtype[Any], count: int 
         return array
     if not isinstance(array, np.ndarray):
         return jnp.pad(array.astype(dtype), [(0, n) for n in np.subtract(shape, array.shape)])
-    result, own = (
-        aligned(shape, dtype),
-        (slice(max(count, len(array))), *map(slice, array.shape[1:])),
-    )
+    result = aligned(shape, dtype)
+    own = (slice(max(count, len(array))), *map(slice, array.shape[1:]))
     if array.shape[2:] != shape[2:]:  # clearing all is faster than clearing the ends of rows
         result[own[0]] = 0
     elif array.shape[1:] != shape[1:]:

@@ -99,7 +99,8 @@ def _gathered(part: _Part, rows: np.ndarray, device: Any) -> Any:
 
 def _scores(jobs: Jobs, job: np.ndarray, rows: np.ndarray, fits: Fit) -> np.ndarray:
     """Each fit's scores for its ``rows`` of each of its test tables."""
-    X, tables, origin = jobs.test_tables, jobs.test_table[job], jobs.tables.origin[jobs.table[job]]
+    tables, d = jobs.test_table[job], fits.boundary.n_features  # further columns are padding
+    X, origin = jobs.test_tables[..., :d], jobs.tables.origin[jobs.table[job], :d]
     if tables.shape[1] == 1:
         return boundary_scores(fits.boundary, origin, X[tables, rows][:, None])
     alike: dict[bytes, list[int]] = {}  # fits that are tested on the same rows share one product
@@ -170,10 +171,8 @@ def train_pairs(
             job, pair = np.nonzero(jobs.train.trainable[jobs.sample])
             if jobs.only_pair is not None:
                 job, pair = job[pair == jobs.only_pair], pair[pair == jobs.only_pair]
-            n, d = (
-                jobs.train.pair_sizes[jobs.sample[job], pair],
-                jobs.tables.widths[jobs.table[job]],
-            )
+            n = jobs.train.pair_sizes[jobs.sample[job], pair]
+            d = jobs.tables.widths[jobs.table[job]]
             sizes, alike = np.unique(n * (shapes.n_features + 1) + d, return_inverse=True)
             padded = [shapes.of(*divmod(size, shapes.n_features + 1)) for size in sizes.tolist()]
             for shape in dict.fromkeys(padded):

@@ -49,16 +49,15 @@ def judged(frames_for: Callable[..., Any], rows: Rows, *others: Any) -> tuple[Ar
 
     The frames are made with the usual bounds, and again only if those show a column to spare.
     """
-    frames_for = jax.jit(partial(frames_for))  # traced once, and not kept
+    # New functions, since JAX would reuse a trace made inside a kernel for code outside one.
+    frames_for, spare = jax.jit(partial(frames_for)), partial(_sparing)
 
     def in_one_loop(usual: Array, largest: Array, rows: Rows, *others: Any) -> tuple[Array, Any]:
         def turn(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
             turns, bounds, _ = carry
             frames = frames_for(bounds, rows, *others)
             in_doubt = (turns == 0) & outliers.is_wild(largest, bounds).any()
-            lifted = lax.cond(
-                in_doubt, _sparing, lambda *a: a[0], bounds, largest, rows, frames[-1]
-            )
+            lifted = lax.cond(in_doubt, spare, lambda *a: a[0], bounds, largest, rows, frames[-1])
             return jnp.where((lifted > bounds).any(), 1, 2 + turns), lifted, frames
 
         blank = jax.tree.map(jnp.zeros_like, frames_for(usual, rows, *others))

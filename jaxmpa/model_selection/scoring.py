@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxmpa._data.dataset import ABSENT
+from jaxmpa._data.dataset import ABSENT, Dataset
 from jaxmpa._pairs import votes
 from jaxmpa._pairs.samples import Samples, class_pairs
 from jaxmpa._pairs.training import Jobs, Trained
@@ -80,8 +80,9 @@ def _called(function: Any, scores: np.ndarray, test: Samples, labels: np.ndarray
     return found
 
 
-def _named(scoring: Any) -> dict[str, Any]:
+def _named(scoring: Any, weighted: bool) -> dict[str, Any]:
     known = (*metrics.OF_CLASSES, *metrics.OF_SCORES)
+    extra = {"sample_weight": None} if weighted else {}
     if not isinstance(scoring, Mapping):
         listed = scoring if isinstance(scoring, list | tuple) else [scoring]
         scoring = {getattr(one, "__name__", str(one)): one for one in listed}
@@ -90,11 +91,11 @@ def _named(scoring: Any) -> dict[str, Any]:
     for one in scoring.values() or [[]]:
         try:
             if one not in known:
-                inspect.signature(one).bind("labels", "scores")
+                inspect.signature(one).bind("labels", "scores", **extra)
         except TypeError:
             raise ValueError(
-                f"scoring must be one of {known}, a function of labels and scores, or a list or "
-                f"dict of those, not {one!r}"
+                f"scoring must be one of {known}, a function of labels and scores"
+                f"{' and sample_weight' * weighted}, or a list or dict of those, not {one!r}"
             ) from None
     return dict(scoring)
 
@@ -102,10 +103,11 @@ def _named(scoring: Any) -> dict[str, Any]:
 class Scoring:
     """Metrics of each fold or, if ``pairwise``, of each pair of classes in each fold."""
 
-    def __init__(self, scoring: Metrics, pairwise: bool, classes: np.ndarray) -> None:
-        self.metrics, self.several = _named(scoring), isinstance(scoring, Mapping | list | tuple)
-        self.pairwise, self._classes = bool(pairwise), classes
-        by_pair = self.pairwise or len(classes) == 2
+    def __init__(self, scoring: Metrics, pairwise: bool, data: Dataset) -> None:
+        self.metrics = _named(scoring, weighted=data.labellings[0].weight is not None)
+        self.several = isinstance(scoring, Mapping | list | tuple)
+        self.pairwise, self._classes = bool(pairwise), data.classes
+        by_pair = self.pairwise or len(data.classes) == 2
         self._by_pair = [
             by_pair or one in tuple(metrics.OF_SCORES) for one in self.metrics.values()
         ]

@@ -80,10 +80,8 @@ class Study:
         self._table_of = _owners(tables.shape, batch.shape)
         self._tests_of = _owners(tests.shape, self.shape)[self._places]
         first_use = np.unique(self._labelling_of, return_index=True)[1]
-        shown, seed = (
-            [tables[i] for i in self._table_of[first_use]],
-            batch.seed[(0,) * (batch.seed.ndim - 1)],
-        )
+        shown = [tables[i] for i in self._table_of[first_use]]
+        seed = batch.seed[(0,) * (batch.seed.ndim - 1)]
         self.sampler = Sampler(data, shown, Splitter(cv), class_weight, seed.tolist())
         self._sets = None if features is None else column_sets(features, tables.n_columns)
         self._widths = np.array([len(own) for own in self._sets or [range(tables.n_columns)]])
@@ -137,10 +135,8 @@ class Study:
 
         @functools.lru_cache(1)  # consecutive runs often share their tables
         def training_tables(keys: tuple[int, ...]) -> Tables:
-            X, (flat, which) = (
-                self._read(self.data.tables, keys),
-                np.divmod(keys, len(self._widths)),
-            )
+            X = self._read(self.data.tables, keys)
+            (flat, which) = np.divmod(keys, len(self._widths))
             live, widths = self._live[flat, : X.shape[1]], self._widths[which]
             return Tables.of(X, live, widths, shape[1], centre=scores is not None)
 

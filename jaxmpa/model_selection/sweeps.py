@@ -124,10 +124,8 @@ def sweep(
         raise ValueError(f"n_seeds must be a positive integer, not {n_seeds!r}")
     if (X_test is None) != (y_test is None):
         raise ValueError("X_test and y_test go together")
-    problem, lists = (
-        Problem.of(key, X, y, sample_weight, None, config),
-        _checked({} if grid is None else grid),
-    )
+    problem = Problem.of(key, X, y, sample_weight, None, config)
+    lists = _checked({} if grid is None else grid)
     sets = {"train_accuracy": (problem.X, problem.y, problem.sample_weight)}
     if X_test is not None:
         inputs.check_column_order([X, X_test], "X and X_test")

@@ -49,10 +49,8 @@ def _score(study: Study, scoring: Scoring, numbers: range, total: int) -> tuple[
     """
     n_pairs, permuted = math.comb(len(study.data.classes), 2), numbers.start > 0
     shape = study.n_tables, *[n_pairs] * scoring.pairwise
-    n_folds, dtype = (
-        1 if permuted else study.sampler.truth.n_folds,
-        jax.dtypes.canonicalize_dtype(float),
-    )
+    n_folds = 1 if permuted else study.sampler.truth.n_folds
+    dtype = jax.dtypes.canonicalize_dtype(float)
 
     def compute(mine: range) -> tuple[np.ndarray, ...]:
         scores = np.empty((len(mine), *shape, len(scoring.metrics), n_folds), dtype)
@@ -138,7 +136,7 @@ def cross_val_score(
     ValueError names the cause.
     """
     data = Dataset(X, y, groups, sample_weight)
-    metrics = Scoring(scoring, pairwise, data.classes)
+    metrics = Scoring(scoring, pairwise, data)
     study = Study(key, data, config, cv, class_weight, features, X_test, options)
     scores = np.moveaxis(_true_scores(study, metrics, study.size)[0], -2, 0)
     return _by_metric(metrics, study.batch.on_device(list(scores)))
@@ -173,7 +171,7 @@ def permutation_test_score(
     if not isinstance(n_permutations, int | np.integer) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}")
     data = Dataset(X, y, groups, sample_weight)
-    metrics = Scoring(scoring, pairwise, data.classes)
+    metrics = Scoring(scoring, pairwise, data)
     with warnings.catch_warnings():  # here groups have a use even if the splitter has none for them
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
         study = Study(key, data, config, cv, class_weight, features, X_test, options)
@@ -276,10 +274,8 @@ def cross_val_fit(
     def receive(run: range, jobs: Jobs, results: Iterable[Trained]) -> None:
         for job, pair, fits, _, _ in results:
             if config.is_built_in:
-                n, d = (
-                    jobs.train.pair_sizes[jobs.sample[job], pair],
-                    jobs.tables.widths[jobs.table[job]],
-                )
+                n = jobs.train.pair_sizes[jobs.sample[job], pair]
+                d = jobs.tables.widths[jobs.table[job]]
                 fits = dataclasses.replace(fits, boundary=fits.boundary.cropped(n.max(), d.max()))
             store.put((run.start + job // n_folds, pair, job % n_folds), fits)
 

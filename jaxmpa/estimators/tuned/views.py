@@ -24,7 +24,7 @@ class View(NamedTuple):
         origin: what is first subtracted from each row.
         dtype: the type that the difference is rounded to, as the training rows were.
         knots: ``(d, count)`` quantiles by which each value is ranked, or None to leave it raw.
-        scores: the rank of each knot, as a quantile of the standard normal.
+        scores: the rank of each knot, as a quantile of the standard normal, to three digits.
         basis: ``(d, n)`` axes for the span of a very wide table's rows, or None.
     """
 
@@ -79,7 +79,7 @@ def _ranking(X: np.ndarray) -> dict[str, np.ndarray]:
         column.searchsorted(own, "left") + column.searchsorted(own, "right")
         for column, own in zip(columns, knots, strict=True)
     ]
-    return {"knots": knots, "scores": ndtri(np.array(ranks) / (2 * n)).astype(X.dtype)}
+    return {"knots": knots, "scores": ndtri(np.array(ranks) / (2 * n)).astype(np.float16)}
 
 
 def _span(X: np.ndarray) -> np.ndarray:
