@@ -14,13 +14,16 @@ Candidate = Mapping[str, Any] | Config
 Candidates = Literal["auto", "planes"] | Candidate | Iterable[Candidate]
 """The name of a preset, or dicts of ``Config`` fields and "features", or whole configs."""
 
-_PLANES = {"boundary": "hyperplane", "rule": "shared", "features": FEATURES}
+# These start on the plain bisector. The stack learns the prior odds and ranks undo skew, so the
+# default's tilt would only fit noise.
+_PLANES = {"boundary": "hyperplane", "rule": "shared", "start": "means", "features": FEATURES}
+_CURVE = {"boundary": "oriented", "start": "means"}
 _PRESETS = {
     "planes": [_PLANES],
     "auto": [
         _PLANES,
-        {"boundary": "oriented", "features": "raw", "margin": 1.0},
-        {"boundary": "oriented", "features": "ranks", "margin": 0.4},
+        {**_CURVE, "features": "raw", "margin": 1.0},
+        {**_CURVE, "features": "ranks", "margin": 0.4},
     ],
 }
 # Averaging the folds smooths out a short, hasty training, and held-out rows stand guard over it.
