@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import jax
 import numpy as np
@@ -18,14 +19,12 @@ OPTIMISED = dict(compiler.OPTIONS)
 compiler.OPTIONS["xla_backend_optimization_level"] = 0
 
 
-@pytest.fixture(autouse=True, scope="session")
-def temporary_cache(tmp_path_factory):
-    """One folder of programs for this run, which its workers share."""
-    own = tmp_path_factory.getbasetemp()
-    with pytest.MonkeyPatch.context() as patch:
-        shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-        patch.setenv("JAXMPA_CACHE_DIR", str(shared / "programs"))
-        yield
+def pytest_configure(config):
+    """Unless one is named, a temporary folder of programs, which the workers inherit."""
+    if "JAXMPA_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXMPA_CACHE_DIR"] = folder.name
 
 
 @pytest.fixture(autouse=True)

@@ -52,9 +52,8 @@ class Frame(NamedTuple):
 
     def coefficients(self, normal: Array) -> Array:
         """The w for which w · (x − origin − centre) equals ``normal`` · z."""
-        normal = (
-            normal if self.forward is None else weighted_sum(self.forward, normal[..., None, :])
-        )
+        if self.forward is not None:
+            normal = weighted_sum(self.forward, normal[..., None, :])
         varying, scale = (lax.broadcast_to_rank(a, normal.ndim) for a in (self.varying, self.scale))
         return jnp.where(varying, normal / scale, 0)
 
@@ -91,9 +90,8 @@ def _scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows, Arra
     if rows.table_scale is not None:
         borrowed = jnp.square(jnp.minimum(rows.table_scale / unit, 1e6))
         overall = jnp.where(borrowed > 0, borrowed, overall)
-    variance = within + (overall - within) * _PRIOR_ROWS / (
-        jnp.maximum(n_rows - 2, 0) + _PRIOR_ROWS
-    )
+    prior_share = _PRIOR_ROWS / (jnp.maximum(n_rows - 2, 0) + _PRIOR_ROWS)
+    variance = within + (overall - within) * prior_share
     deviation, centre = jnp.sqrt(jnp.where(varying, variance, 1)), (low + high) / 2
     means = (means - centre[None]) / deviation[None]
     parts = origin, centre * unit, deviation * unit, None, None, varying, varying, means
@@ -122,9 +120,8 @@ def _frames(
     shares, dtype = rows.weigh(jnp.abs(rows.sign)) / jnp.abs(rows.sign).sum(), rows.x.dtype
     residuals = (rows.x - _by_class(rows, frame.means)) * stored(arrays.root(shares + TINY))[None]
     difference = in_whole_vectors(frame.means[1] - frame.means[0])
-    moments = whitening.Moments(
-        arrays.scatter_matrix(residuals), difference, jnp.asarray(frame.n_rows), noise
-    )
+    covariance = arrays.scatter_matrix(residuals)
+    moments = whitening.Moments(covariance, difference, jnp.asarray(frame.n_rows), noise)
     roots, spread, trust, _ = whitening.choose(moments, frame.varying.sum(dtype=dtype), shrinkage)
     matrix, backward = (root[:, : len(root)] for root in (roots.inverse, roots.upper))
     means, forward = weighted_sum(matrix, frame.means[:, None]), arrays.transposed(matrix)

@@ -60,8 +60,10 @@ def _whitening(share: Array, ridge: Array, moments: Moments) -> Whitening:
         share < 0.999, fitted / jnp.maximum(1 - share, 1e-3), diagonal(S).sum() / ridge
     )
     spare = jnp.maximum(n - 2 - fitted, 1)
-    unused = spare / jnp.maximum(n - 2, 1)
-    variance = jnp.maximum(dot(stored(weighted_sum(S, normal)), normal[: len(S)]) / unused**2, 1e-2)
+    seen = jnp.maximum(dot(stored(weighted_sum(S, normal)), normal[: len(S)]), TINY)
+    # Uneven weights can use up more than n. Yet a new row adds at most variance 1 to each column.
+    unused = jnp.maximum(spare / jnp.maximum(n - 2, 1), lax.rsqrt(1 + dot(normal, normal) / seen))
+    variance = jnp.maximum(seen / unused**2, 1e-2)
     expected = separation - noise * trace / (unused * separation)
     # With few rows to spare, a fit with no shrinkage looks good by luck.
     luck = jnp.where(share > 0, 0, 2 * lax.rsqrt(spare))
