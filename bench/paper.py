@@ -177,7 +177,7 @@ def table_2(args: argparse.Namespace) -> None:
         fits = [jaxmpa.fit_batch(keys(args.splits), *parts["train"], config) for config in configs]
         for part, held in parts.items():
             scores = [
-                list(map(SVC.score, svms, *held)),
+                list(map(SVC.score, svms, *held, strict=True)),
                 *(jaxmpa.accuracy(fit, *held) for fit in fits),
             ]
             printed = "{} / {}".format(*TABLE_2[name]) if part == "test" else ""

@@ -70,7 +70,7 @@ class Splits(NamedTuple):
     y_test: np.ndarray
 
     @staticmethod
-    def of(table: Table, count: int, test_size: float = 0.25) -> "Splits":
+    def of(table: Table, count: int, test_size: float = 0.25) -> Splits:
         """``count`` seeded splits."""
         X, y = table
         splitter = StratifiedShuffleSplit(count, test_size=test_size, random_state=0)
@@ -90,5 +90,5 @@ class Splits(NamedTuple):
             if type(model).__module__ != "jaxmpa":
                 model = make_pipeline(StandardScaler(), model)
             predicted = [model.fit(X, y).predict(Z) for X, y, Z, _ in zip(*self, strict=True)]
-        balanced = list(map(balanced_accuracy_score, self.y_test, predicted))
+        balanced = list(map(balanced_accuracy_score, self.y_test, predicted, strict=True))
         return 100 * np.array([np.mean(predicted == self.y_test), np.mean(balanced)])

@@ -21,10 +21,10 @@ from jaxmpa.rules.paper import move_point
 from jaxmpa.status import FitWarning, Status
 from jaxmpa.storage import load, save
 from jaxmpa.training import fit, fit_batch, init, train_epoch
+lazy from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
 
 if TYPE_CHECKING:
     from jaxmpa import plot as plot
-    from jaxmpa.estimators import CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
 
 __all__ = [
     "Config",
@@ -62,9 +62,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Import scikit-learn and matplotlib, which are slow, only for those who use them."""
+    """``plot`` needs an extra. As a lazy import it would break ``help(jaxmpa)`` without one."""
     if name == "plot":
         return importlib.import_module("jaxmpa.plot")
-    if name in ("MPAClassifier", "CurvedMPAClassifier", "MPAClassifierCV"):
-        return getattr(importlib.import_module("jaxmpa.estimators"), name)
     raise AttributeError(f"module 'jaxmpa' has no attribute {name!r}")

@@ -5,6 +5,7 @@ import types
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import ndtri
 
 FORMAT_VERSION = 1
 """Of an estimator's pickle. Those of jaxmpa 0.1 and 0.2 have none."""
@@ -37,8 +38,6 @@ sys.modules["jaxmpa.tuning"] = _FormerModule("tuning")
 
 def _group(members: list[int], view: Record, fits: Any) -> dict[str, Any]:
     """Of ``MPAClassifierCV``. The knots of its ranks were evenly spaced."""
-    from scipy.special import ndtri  # slow to import
-
     origin, dtype, knots, basis = view.fields
     ranks = None
     if knots is not None:

@@ -1,7 +1,5 @@
 """What a fit has learned, in the caller's coordinates: one type for each kind of boundary."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any, ClassVar, Self, cast, dataclass_transform
 

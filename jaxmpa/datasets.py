@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+lazy from sklearn.datasets import make_blobs
+lazy from sklearn.model_selection import train_test_split
 
 
 class Split(NamedTuple):
@@ -27,9 +29,6 @@ def blobs_sweep(
     >>> blobs_sweep(seeds=[0, 1]).X_train.shape
     (20, 80, 2)
     """
-    from sklearn.datasets import make_blobs  # slow to import
-    from sklearn.model_selection import train_test_split
-
     datasets = []
     for seed in seeds:
         parts = train_test_split(np.arange(n_samples), test_size=0.2, random_state=seed)

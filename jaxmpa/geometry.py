@@ -1,7 +1,5 @@
 """The hyperplane through d points (§3.2, §3.4), and how it follows when one of them moves."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """What a fit returns."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 from typing import Any

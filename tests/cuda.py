@@ -12,8 +12,6 @@ from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 
 from jaxmpa._batch import batch, planning
 
-needs_kernels = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
-
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:

@@ -102,7 +102,6 @@ def test_one_cell_of_the_matrix():
     assert float(row[4]) > 0.99
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs the Pallas interpreter")
 @pytest.mark.thorough
 def test_gpu(run, capsys):
     with pytest.raises(SystemExit, match="0"):

@@ -124,7 +124,11 @@ def test_a_schedule_multiplies_the_rate():
 def test_kernel_forms_match_numpy(x64, rng):
     def function(masks, A, B):
         scatter = arrays.scatter_matrix(A)
-        return jax.lax.map(draws.ranked, masks), *map(arrays.matmul, (A, B), (B, A)), scatter
+        return (
+            jax.lax.map(draws.ranked, masks),
+            *map(arrays.matmul, (A, B), (B, A), strict=True),
+            scatter,
+        )
 
     masks = rng.random((5, 30)) < np.linspace(0, 1, 5)[:, None]
     A, B = rng.normal(size=(30, 50)), rng.normal(size=(50, 30))

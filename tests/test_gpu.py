@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import chunk_of, lowered, needs_kernels
+from cuda import chunk_of, lowered
 from jax.sharding import PartitionSpec
 
 import jaxmpa
@@ -42,7 +42,6 @@ def test_the_check_notices_a_default_product():
         lowered(lambda a: a @ a, np.eye(3))
 
 
-@needs_kernels
 @pytest.mark.parametrize(("d", "config"), [KERNELS[0], KERNELS[5]])
 def test_a_whole_fit_lowers_with_one_kernel(d, config):
     assert program_for_a_gpu(config, d, "fused").count("custom_call @mosaic_gpu") == 1
@@ -122,7 +121,6 @@ def test_the_gpu_forms_give_the_same_results(monkeypatch):
         assert_same(results(), expected, 1e-3)
 
 
-@needs_kernels
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["lanes", "fused"])
 @pytest.mark.parametrize(("d", "config"), KERNELS)
@@ -137,7 +135,6 @@ def test_a_gpu_matches_the_cpu(engine, d, config):
     assert np.mean(np.abs(np.asarray(fits.plane.normal) - exact).max(1) < 1e-3) > 0.95
 
 
-@needs_kernels
 @pytest.mark.gpu
 @pytest.mark.parametrize(("d", "uses_kernel"), [(2, True), (12, True), (65, False)])
 def test_the_callers_own_jit_runs_on_either_device(d, uses_kernel):

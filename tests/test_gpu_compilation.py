@@ -11,7 +11,7 @@ from unittest import mock
 import jax
 import pytest
 from common import KEY, blobs, keys
-from cuda import H100, T4, chunk_of, needs_kernels
+from cuda import H100, T4, chunk_of
 from jax.experimental import topologies
 
 import jaxmpa
@@ -21,7 +21,7 @@ from jaxmpa._engines.gpu import trial
 from jaxmpa._fit.program import solve_chunk
 
 has_plugin = importlib.util.find_spec("jax_cuda13_plugin") is not None
-pytestmark = [needs_kernels, pytest.mark.skipif(not has_plugin, reason="needs the cuda extra")]
+pytestmark = pytest.mark.skipif(not has_plugin, reason="needs the cuda extra")
 
 TARGET = """
 platform_name: "CUDA" device_description_str: "{name}" dnn_version_info {{ major: 9 minor: 10 }}

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, further, keys
-from cuda import A100, H100, T4, architectures, lowered, needs_kernels
+from cuda import A100, H100, T4, architectures, lowered
 from jax import lax
 
 import jaxmpa
@@ -30,7 +30,6 @@ RULES = {
     "oriented": quick(boundary="oriented", n_points=7),
 }
 PAPER = Config.paper(learning_rate=0.05, max_epochs=2)
-pytestmark = needs_kernels
 
 # Each makes a vector like v from a matrix with a row for each point, and v.
 KNOWN = {
@@ -171,7 +170,8 @@ def test_a_rule_of_ones_own_with_as_many_units_as_features():
 def test_several_blocks_through_fit_batch(d, count, make):
     key, X, y, weight = problems(d, count, rows=12 * d)
     X[::2, :, 2:3] = 1  # a constant column parks its point far away
-    config = make(max_epochs=4, patience=2, learning_rate=np.linspace(0.05, 0.5, count))
+    rates, patience = np.linspace(0.05, 0.5, count), 2 + np.arange(count) % 2
+    config = make(max_epochs=4, patience=patience, learning_rate=rates)
     run = functools.partial(jaxmpa.fit_batch, key, X, y, config, sample_weight=weight)
     fits = run(engine="fused-interpreted")
     assert len(np.unique(fits.n_epochs)) > 1

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from common import KEY, assert_same, blobs, keys
-from cuda import A100, H100, T4, chunk_of, lowered, needs_kernels
+from cuda import A100, H100, T4, chunk_of, lowered
 
 import jaxmpa
 from jaxmpa import Config
@@ -63,7 +63,6 @@ def tables(count, n, d):
     return np.zeros(2, np.uint32), np.broadcast_to(X.astype(FLOAT), (count, n, d)), y
 
 
-@needs_kernels
 @pytest.mark.parametrize(
     ("gpu", "job", "config", "platform"),
     [
@@ -88,14 +87,12 @@ def test_host_data_goes_where_it_is_done_sooner(machine, plan_of, gpu, job, conf
     assert plan_of(jaxmpa.fit_batch, *job, config).platform == platform
 
 
-@needs_kernels
 def test_a_kernel_that_fails_its_check_sends_the_job_to_the_cpu(machine, plan_of):
     machine(H100, fault="it is wrong")
     with pytest.warns(RuntimeWarning, match="it is wrong"):
         assert plan_of(jaxmpa.fit_batch, *seeds(1000, 569, 30)).platform == "cpu"
 
 
-@needs_kernels
 def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, plan_of):
     machine(H100)
     assert plan_of(jaxmpa.fit_batch, *seeds(1000, 569, 30)).platform == "gpu"
@@ -104,7 +101,6 @@ def test_the_program_takes_the_kernel_that_its_device_was_chosen_for(machine, pl
     assert trial._passes.cache_info().misses == 1
 
 
-@needs_kernels
 def test_cross_validation_chooses_too(machine, plan_of):
     machine(H100)
     X, y = blobs(200, 20)
@@ -156,7 +152,6 @@ def test_small_jobs_really_run_on_the_cpu(machine):
     assert jaxmpa.cross_val_score(KEY, X, y).devices() == {jax.devices("cpu")[0]}
 
 
-@needs_kernels
 def test_large_transfers_overlap_the_work_within_the_memory(machine, plan_of):
     machine(H100, H100)
     plan = plan_of(jaxmpa.fit_batch, *tables(100_000, 200, 20), memory_budget=1e9)

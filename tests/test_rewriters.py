@@ -126,7 +126,6 @@ def test_any_other_operation_is_left_to_jax_or_declined(x64, rng, rewriter):
     assert "sort" not in taken if rewriter is by_entries else taken >= set(OTHERS)
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 def test_tiles_conform_where_they_do_not_decline(x64, rng):
     taken = conforms(on_tiles, ANY_SHAPE | KNOWN | OTHERS, (7, 7), rng)
     assert taken >= {"moves", "far indices", "integers", "extremes of NaN", "ties", "norms"}

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmpa._backend import xla
 from jaxmpa._backend.derivatives import differentiated_as
-
-T = TypeVar("T")
 
 TINY = 1e-30
 """Added under a root or a quotient so that a zero vector gives zero, not NaN."""
@@ -80,7 +78,7 @@ def matmul(a: Array, b: Array) -> Array:
     if a.ndim == b.ndim == 2:
         inner, columns = b.shape
         if inner <= 4 and (len(a) <= 4 or xla.in_kernel()):
-            return functools.reduce(jnp.add, map(jnp.outer, a.T, b))
+            return functools.reduce(jnp.add, map(jnp.outer, a.T, b, strict=True))
         if xla.in_kernel():  # the longer axis is the one to vectorise
             if inner > columns:
                 return dot(xla.stored(a)[:, None], xla.stored(b.T))
@@ -173,12 +171,12 @@ def least(sizes: Array) -> Array:
     return jnp.where(bits == bits.min(), lax.iota(jnp.uint32, len(bits)), len(bits)).min()
 
 
-def for_each(function: Callable[[Any], T], batch: Any) -> T:
+def for_each[T](function: Callable[[Any], T], batch: Any) -> T:
     """``vmap``; but a loop in a kernel, which cannot be batched."""
     return (xla.each if xla.in_kernel() else xla.at_once)(function, batch)
 
 
-def repeated(step: Callable[..., T], count: int, needed: Array, carry: T, *fixed: Any) -> T:
+def repeated[T](step: Callable[..., T], count: int, needed: Array, carry: T, *fixed: Any) -> T:
     """``carry = step(carry, *fixed)``, ``count`` times if ``needed``, or for a derivative."""
 
     def loop(stop: Any, carry: T, *fixed: Any) -> T:
@@ -190,11 +188,11 @@ def repeated(step: Callable[..., T], count: int, needed: Array, carry: T, *fixed
     return differentiated_as(always, loop)(jnp.where(needed, count, 0), carry, *fixed)
 
 
-def select(condition: Array, chosen: T, other: T) -> T:
+def select[T](condition: Array, chosen: T, other: T) -> T:
     """``jnp.where`` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
-def with_leading_axes(tree: T, count: int, shape: tuple[int, ...]) -> T:
+def with_leading_axes[T](tree: T, count: int, shape: tuple[int, ...]) -> T:
     """``tree`` with the first ``count`` axes of every leaf reshaped to ``shape``."""
     return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[count:]), tree)

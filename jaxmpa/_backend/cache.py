@@ -11,14 +11,13 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jaxlib
 import numpy as np
 import platformdirs
-
-T = TypeVar("T")
+lazy from filelock import FileLock
 
 MOST_BYTES = 512 << 20
 """Beyond these, the entries that were used longest ago are deleted."""
@@ -67,7 +66,7 @@ def _folder() -> Path | None:
     return None
 
 
-def _read(path: Path, load: Callable[[bytes], T]) -> T | None:
+def _read[T](path: Path, load: Callable[[bytes], T]) -> T | None:
     with contextlib.suppress(Exception), path.open("rb") as file:
         digest, content = file.read(_DIGEST), file.read()
         if _is_private(os.fstat(file.fileno())) and digest == _digest(path, content):
@@ -98,15 +97,13 @@ def _write(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def _alone_with(path: Path) -> Iterator[None]:
     """Wait for any other process that is making this entry. A few hundred locks serve all."""
-    from filelock import FileLock  # slow to import
-
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
             stack.enter_context(FileLock(path.with_name(f"{path.name[:2]}.lock"), _LONGEST_WAIT))
         yield
 
 
-def kept(
+def kept[T](
     description: Any,
     device: Any,
     make: Callable[[bool], T],

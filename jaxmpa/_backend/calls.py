@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.core
@@ -17,8 +17,6 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from jaxmpa._backend import cache, compiler, devices, xla
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 PROGRAMS_KEPT = 20
 """The shapes and static settings for which each :func:`program` stays compiled: the latest used."""
@@ -54,7 +52,7 @@ def _once_read(result: Any, leaves: list[Any]) -> Any:
     return result
 
 
-def jit(function: F) -> F:
+def jit[F: Callable[..., Any]](function: F) -> F:
     """``jax.jit``, made safe for NumPy arguments."""
     jitted = jax.jit(function)
 
@@ -105,9 +103,8 @@ def _load(device: Any, content: bytes) -> Any:
         importlib.import_module("jaxlib.lapack").prepare_lapack_call("potrf_ffi", np.float32)
     if b"mosaic_gpu" in content:
         importlib.import_module("jax.experimental.mosaic.gpu")
-    return serialize_executable.deserialize_and_load(
-        *pickle.loads(content), device.client, [device]
-    )
+    code, inputs, outputs = pickle.loads(content)
+    return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
 
 
 def program(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -167,7 +164,7 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def with_these_settings(function: F) -> F:
+def with_these_settings[F: Callable[..., Any]](function: F) -> F:
     """``function``, to run on any thread under the JAX settings of this one."""
     values = [setting.value for setting in _SETTINGS]
 

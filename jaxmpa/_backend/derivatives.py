@@ -1,15 +1,13 @@
 """Derivatives for code whose fast form has none."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from jax.custom_derivatives import SymbolicZero
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def differentiated_as(plain: F, fast: F) -> F:
+def differentiated_as[F: Callable[..., Any]](plain: F, fast: F) -> F:
     """``fast``, unless a derivative is taken: then ``plain``, which gives the same values."""
 
     def jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:

@@ -3,13 +3,11 @@
 import contextlib
 import functools
 import itertools
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.core
 import numpy as np
-
-T = TypeVar("T")
 
 _SMALL_BYTES = 1 << 20
 _FEW_USES = 4  # which would not repay a compilation
@@ -81,7 +79,7 @@ def preferring_cpu(data: Any = (), others: Any = ()) -> contextlib.AbstractConte
     return jax.default_device("cpu") if may_use_cpu(data, others) else contextlib.nullcontext()
 
 
-def put(tree: T, device: Any, commit: bool) -> T:
+def put[T](tree: T, device: Any, commit: bool) -> T:
     """NumPy arrays as JAX arrays on ``device``, and bound to it if ``commit``."""
     if commit:
         return jax.device_put(tree, device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +14,11 @@ from jaxmpa._backend.arrays import diagonal, direction_and_length, dot, unit
 from jaxmpa._backend.derivatives import differentiated_as
 from jaxmpa._backend.indexing import take
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _ELIMINATED = 128  # the largest matrix that is factorised without a library
 _SMALL_ON_GPU = 4  # there each step of an elimination is five launches, and a pass over the batch
 
 
-def unbatched_on_cpu(function: F, elsewhere: F | None = None) -> F:
+def unbatched_on_cpu[F: Callable[..., Any]](function: F, elsewhere: F | None = None) -> F:
     """Under ``vmap`` on a CPU, call ``function`` on one problem at a time.
 
     A batched LAPACK call hands its parts to XLA's thread pool and waits for them on a thread of

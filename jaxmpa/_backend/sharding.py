@@ -1,14 +1,11 @@
 """What fits need when their arrays are spread over a mesh of devices."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import jax.core
 from jax import Array
 from jax.sharding import PartitionSpec
-
-T = TypeVar("T")
 
 
 def refuse_explicit_axes(arguments: Any) -> None:
@@ -22,7 +19,7 @@ def refuse_explicit_axes(arguments: Any) -> None:
             leaf = getattr(leaf, "val", None)  # what a vmap is mapping over
 
 
-def varying_alike(tree: T) -> T:
+def varying_alike[T](tree: T) -> T:
     """Under ``shard_map``, a loop's carry must vary over every mesh axis that any input does."""
 
     def axes(leaf: Array) -> frozenset[Any]:
@@ -34,7 +31,7 @@ def varying_alike(tree: T) -> T:
     return jax.tree.map(lambda a: jax.lax.pcast(a, tuple(every - axes(a)), to="varying"), tree)
 
 
-def by_device(function: Callable[[Any, Any], T], batch: Any, shared: Any) -> T:
+def by_device[T](function: Callable[[Any, Any], T], batch: Any, shared: Any) -> T:
     """Give each device of the batch's mesh its own problems: XLA cannot partition a kernel."""
     leaves = jax.tree.leaves(batch)
     mesh = max((jax.typeof(leaf).sharding.mesh for leaf in leaves), key=lambda mesh: mesh.size)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,6 @@ from jaxmpa._backend import compiler
 from jaxmpa._backend.indexing import put, take
 from jaxmpa._backend.primitives import IN_KERNELS
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
 _options_apply = ContextVar("options_apply", default=False)
 _in_kernel = ContextVar("in_kernel", default=False)
 
@@ -35,7 +32,7 @@ _LIBRARY_SIZE = 4096  # without our options, a library takes over reductions of 
 _TRACES_KEPT = 8  # of each function; they are mostly reused within one program
 
 
-def _with_flag(flag: ContextVar[bool], function: F) -> F:
+def _with_flag[F: Callable[..., Any]](flag: ContextVar[bool], function: F) -> F:
     @functools.wraps(function)
     def flagged(*args: Any, **kwargs: Any) -> Any:
         token = flag.set(True)
@@ -47,7 +44,7 @@ def _with_flag(flag: ContextVar[bool], function: F) -> F:
     return cast(F, flagged)
 
 
-def jit_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit_for_cpu(function: Callable[..., Any]) -> Any:
     """``jax.jit`` with our compiler options, which JAX takes only on an outermost call."""
     options = compiler.abilities().options
     if compiler.NO_LIBRARY in options:
@@ -75,13 +72,13 @@ def _jit_by_shape(function: Callable[..., Any]) -> Callable[..., Any]:
     return choose
 
 
-def traced_once(function: F) -> F:
+def traced_once[F: Callable[..., Any]](function: F) -> F:
     """``function``, with its latest traces kept for reuse. Kernels have traces of their own."""
     jit_for = _jit_by_shape(function)
     return cast(F, lambda *args: jit_for(*args)(*args))
 
 
-def stage(function: F) -> F:
+def stage[F: Callable[..., Any]](function: F) -> F:
     """In a kernel, keep ``function`` from being fused into, and recomputed by, each consumer."""
     return cast(F, compiler.apart(function)) if in_kernel() else function
 
@@ -138,12 +135,12 @@ def _guarded(access: Callable[..., Array], table: Array, *args: Array) -> Array:
     return (stage(access) if size >= _LARGE_BYTES > size / len(table) else access)(table, *args)
 
 
-def entry(tables: T, index: Array) -> T:
+def entry[T](tables: T, index: Array) -> T:
     """Entry ``index``, which is not negative, of each array of ``tables``."""
     return jax.tree.map(lambda table: _guarded(take, table, index), tables)
 
 
-def with_entry(tables: T, index: Array, values: T) -> T:
+def with_entry[T](tables: T, index: Array, values: T) -> T:
     """``tables`` with that entry replaced."""
     return jax.tree.map(lambda table, value: _guarded(put, table, index, value), tables, values)
 
@@ -229,7 +226,7 @@ def _fits_in_kernel(jaxpr: Any) -> bool:
     )
 
 
-def one_kernel(function: F) -> F:
+def one_kernel[F: Callable[..., Any]](function: F) -> F:
     """On a CPU, compile all of ``function`` to one piece of machine code, where that can be done.
 
     XLA does so unasked only for tiny loop bodies. Otherwise its runtime dispatches each operation
@@ -253,6 +250,6 @@ def one_kernel(function: F) -> F:
     return cast(F, dispatched)
 
 
-def kernel_for_each(function: F) -> F:
+def kernel_for_each[F: Callable[..., Any]](function: F) -> F:
     """:func:`one_kernel` for a function of one problem, which ``vmap`` then calls in turn."""
     return cast(F, sequential_vmap(one_kernel(function)))

@@ -1,7 +1,5 @@
 """The one way from arrays on the host into a training program, and back."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

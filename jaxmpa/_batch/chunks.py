@@ -5,16 +5,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from jaxmpa._backend.calls import with_these_settings
 from jaxmpa._batch.planning import Plan
 from jaxmpa._data.padding import aligned
-
-Part = TypeVar("Part")
-T = TypeVar("T")
 
 _AHEAD = 2  # chunks queued for each worker
 
@@ -29,7 +26,7 @@ def split(indices: range, size: int) -> Iterator[range]:
     return (indices[first : first + size] for first in range(0, len(indices), size))
 
 
-def run(work: Callable[[Part, Any], T], parts: Iterable[Part], plan: Plan) -> Iterator[T]:
+def run[Part, T](work: Callable[[Part, Any], T], parts: Iterable[Part], plan: Plan) -> Iterator[T]:
     """``work(part, device)`` for each part, in order, with only a few under way at a time."""
     turns, pool = zip(parts, itertools.cycle(plan.devices)), _threads(plan.workers)
     own = list(itertools.islice(turns, plan.brief))  # waking a thread takes longer than this waits
@@ -47,7 +44,7 @@ def run(work: Callable[[Part, Any], T], parts: Iterable[Part], plan: Plan) -> It
             future.cancel()
 
 
-def joined(results: Iterable[T], size: int, advance: Callable[[int], None]) -> T:
+def joined[T](results: Iterable[T], size: int, advance: Callable[[int], None]) -> T:
     """Pytrees, joined along their first axis as they come, so that the whole is held only once."""
     outputs, structure, stop = [], None, 0
     for result in results:

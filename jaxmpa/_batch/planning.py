@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+lazy from joblib import cpu_count
 
 from jaxmpa._data.padding import rounded_up
 from jaxmpa._engines import Engine
@@ -57,9 +58,7 @@ class Plan(NamedTuple):
 
 @functools.cache
 def cores() -> int:
-    """The cores that this process may use."""
-    from joblib import cpu_count  # knows of affinity and container limits; slow to import
-
+    """The cores that this process may use, within its affinity and its container's limit."""
     return cpu_count()
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import jax
+lazy from tqdm import tqdm
 
 _QUIET_SECONDS = 2.0  # counted from the first result, since compiling is no sign of a long job
 
@@ -25,8 +26,6 @@ def progress_bar(total: int, wanted: bool) -> Iterator[Advance]:
         if bar is not None:
             bar.update(done - bar.n)
         elif wanted and done < total and time.monotonic() > quiet_until and not jax.process_index():
-            from tqdm import tqdm
-
             bar = stack.enter_context(tqdm(total=total, initial=done, unit="fit"))
 
     with contextlib.ExitStack() as stack:

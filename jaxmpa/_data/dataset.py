@@ -1,7 +1,5 @@
 """The caller's tables with their labels, groups and weights: checked and encoded in one place."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

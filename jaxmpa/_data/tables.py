@@ -1,7 +1,5 @@
 """The tables of a batch, read from the caller's X a few at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

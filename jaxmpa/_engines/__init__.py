@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxmpa._engines import lanes, seek, shortlists
 from jaxmpa._engines.epoch import Progress, Task
+lazy from jaxmpa._engines.gpu import fused, trial
 
 Engine = Literal["auto", "seek", "lanes", "fused", "fused-interpreted"]
 ENGINES = get_args(Engine)
@@ -18,19 +19,11 @@ def check(engine: str, device: Any) -> None:
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {ENGINES}, not {engine!r}")
     if engine.startswith("fused"):
-        _fused().check_device(device, interpret=engine != "fused")
-
-
-def _fused() -> Any:
-    from jaxmpa._engines.gpu import fused  # Pallas is slow to import
-
-    return fused
+        fused.check_device(device, interpret=engine != "fused")
 
 
 def has_kernel(tasks: Task, now: Progress) -> bool:
     """Whether "auto" trains these shapes in a GPU kernel. The first call checks it on the GPU."""
-    from jaxmpa._engines.gpu import trial  # Pallas is slow to import
-
     return trial.passes(tasks, now)
 
 
@@ -44,13 +37,13 @@ def train(tasks: Task, now: Progress, engine: str, platform: str) -> Progress:
     if tasks.config.max_epochs == 0:
         return now
     if engine.startswith("fused"):
-        return _fused().train(tasks, now, interpret=engine != "fused")
+        return fused.train(tasks, now, interpret=engine != "fused")
     run = partial(lanes.train, platform=platform)
     if platform != "cpu":
         in_shard_map = jax.typeof(now.running).manual_axis_type.varying
         if engine == "auto" and not in_shard_map and has_kernel(tasks, now):
             # Under a jit, the platform was a guess.
-            return lax.platform_dependent(tasks, now, cuda=_fused().train, default=run)
+            return lax.platform_dependent(tasks, now, cuda=fused.train, default=run)
         return (seek.train if engine == "seek" else run)(tasks, now)
     (_, n, d), listed = tasks.rows.x.shape, shortlists.applies(tasks, now)
     if engine == "seek" or (engine == "auto" and not lanes.beats_seeking(now, d, listed)):

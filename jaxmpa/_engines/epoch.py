@@ -1,7 +1,7 @@
 """The one training loop. An engine subclasses :class:`Driver` to change how it is carried out."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jaxmpa._prepare.rows import Row
 from jaxmpa.config import Config, altered
 from jaxmpa.rules.base import Epoch, Mistake, Outcome
 
-T = TypeVar("T")
 FIRST = np.uint32(0)
 """Rows and epochs are counted unsigned, which spares every read a check for negative indices."""
 
@@ -93,14 +92,14 @@ def target_of(row: Row, slot: Array | None) -> Array | None:
     return slot if slot is None or slot.ndim == 1 else jnp.where(row.sign > 0, slot[0], slot[1])
 
 
-def learn(model: T, lam: Array, row: Row, slot: Array | None, rate: Array, config: Config) -> T:
+def learn[T](model: T, lam: Array, row: Row, slot: Array | None, rate: Array, config: Config) -> T:
     """The model after its update on a mistake."""
     shortfall, target = _shortfall(lam, config), target_of(row, slot)
     mistake = Mistake(row.x, row.sign, shortfall, row.weigh(rate), target)
     return config.algorithm.update(model, mistake, config)
 
 
-def visit(
+def visit[T](
     model: T, count: Array, row: Row, slot: Array | None, rate: Array, config: Config
 ) -> tuple[T, Array]:
     """One row without a branch: update, and keep the result only if the row was a mistake."""
@@ -187,15 +186,15 @@ class Driver:
         self.task, self.n_rows = task, n_rows
         self.held = self.hold(task._replace(rows=None, pool=None, schedule=None, places=None))
 
-    def hold(self, tree: T) -> T:
+    def hold[T](self, tree: T) -> T:
         """Values in the form that :meth:`call` takes."""
         return tree
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any) -> T:
         """Apply a function that was written for one problem."""
         return function(*args)
 
-    def read(self, table: T, index: Array) -> T:
+    def read[T](self, table: T, index: Array) -> T:
         """One entry of a table, held."""
         return self.hold(xla.entry(table, index))
 
@@ -212,13 +211,13 @@ class Driver:
         """The entry of a table for a place, which each problem has for itself."""
         return self.read(table, index_of(place))
 
-    def each_row(self, step: Callable[[Array, T], T], carry: T) -> T:
+    def each_row[T](self, step: Callable[[Array, T], T], carry: T) -> T:
         """``carry = step(i, carry)`` for each row in turn."""
         n = self.n_rows
         stop = np.uint32(n) if isinstance(n, int) else n.astype(jnp.uint32)
         return lax.fori_loop(FIRST, stop, step, carry)
 
-    def sweep(
+    def sweep[T](
         self, model: T, count: Array, rate: Array, epoch: Array, config: Config
     ) -> tuple[T, Array]:
         """Learn from each mistake in turn, counting them."""

@@ -39,14 +39,14 @@ class Problem(NamedTuple):
         sample_weight: ArrayLike | None,
         initial: ArrayLike | None,
         config: Config,
-    ) -> "Problem":
+    ) -> Problem:
         """The caller's arguments as arrays, with whatever leading axes they have."""
         seed = Problem.without_data(key, config).seed
         initial = None if initial is None else inputs.as_array(initial, "the initial values")
         return Problem(seed, *inputs.as_data(X, y, sample_weight), initial, config)
 
     @staticmethod
-    def without_data(key: Array, config: Config) -> "Problem":
+    def without_data(key: Array, config: Config) -> Problem:
         """The key and the settings alone, for fits whose rows are gathered later."""
         if not isinstance(config, Config):
             raise ValueError(f"config must be a jaxmpa.Config, not {config!r:.60}")
@@ -83,7 +83,7 @@ class Problem(NamedTuple):
                     f"{', '.join(map(str, least))}), not {self.initial.shape}"
                 )
 
-    def narrowed(self) -> "Problem":
+    def narrowed(self) -> Problem:
         """One problem in the dtypes that it is computed in, for a caller's own transformation."""
         X, weight, initial = self.X, self.sample_weight, self.initial
         dtype = inputs.float_type(X)

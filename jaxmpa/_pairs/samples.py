@@ -1,7 +1,5 @@
 """Selections of a table's rows, and the rows of each pair of classes in them."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

@@ -1,7 +1,5 @@
 """Train a fit for every pair of classes of many classifiers: the one path of all who do."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,12 +1,11 @@
 """How the scores of the pairs choose a class."""
 
 import numpy as np
+lazy from scipy.sparse import csc_array
 
 
 def class_totals(for_each: np.ndarray, classes: np.ndarray, n_classes: int) -> np.ndarray:
     """What pairs give their two ``classes (pairs, 2)``, ``(2, pairs, ...)``, summed by class."""
-    from scipy.sparse import csc_array  # slow to import
-
     count = classes.size
     incidence = csc_array((np.ones(count), classes.T.ravel(), range(count + 1)), (n_classes, count))
     return (incidence @ for_each.reshape(count, -1)).reshape(n_classes, *for_each.shape[2:])

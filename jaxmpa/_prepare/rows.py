@@ -42,7 +42,7 @@ class Rows(NamedTuple):
     width: Array | None = None
     table_scale: Array | None = None
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> Rows:
         """The first ``count`` rows: a random sample, if they were shuffled."""
         weight = None if self.weight is None else self.weight[:count]
         return Rows(self.x[:, :count], self.sign[:count], weight)

@@ -10,11 +10,11 @@ from jaxmpa._prepare import frame as frames
 from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import bisector
 from jaxmpa.geometry import Plane
-from jaxmpa.rules.base import Mistake, Model, Rule, Start
+from jaxmpa.rules.base import Mistake, Rule, Start
 from jaxmpa.rules.settings import Settings
 
 
-class CurveRule(Rule[Model]):
+class CurveRule[Model](Rule[Model]):
     """A rule whose model starts as a plane and bends. A subclass lays its points on that plane."""
 
     defaults: ClassVar[dict[str, Any]] = {

@@ -4,8 +4,6 @@ The points are the model: each keeps its place along the line, and a mistake rai
 nearest one. The method of inference is all that a subclass of :class:`HeightCurve` supplies.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from typing import NamedTuple
 

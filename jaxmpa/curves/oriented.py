@@ -55,7 +55,7 @@ class Blend(NamedTuple):
     weights: Array
 
     @staticmethod
-    def of(points: Array, normals: Array, x: Array) -> "Blend":
+    def of(points: Array, normals: Array, x: Array) -> Blend:
         """Heights are taken along each point's own normal, and weights go as 1 / |x − p|⁴."""
         offsets = x[None] - points
         squares = dot(offsets, offsets) + _SOFTENING

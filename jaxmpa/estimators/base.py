@@ -1,7 +1,5 @@
 """What the estimators share: checked input, prediction from the pairs' scores, and pickling."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -1,7 +1,5 @@
 """The estimator whose boundaries are curves."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any, Self
 

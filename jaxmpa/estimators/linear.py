@@ -1,7 +1,5 @@
 """The estimator whose boundaries are planes."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from typing import Any, Self

@@ -1,12 +1,11 @@
 """A caller's ``cv`` as arrays of row numbers, for a dataset's true labels or for shuffled ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from sklearn.model_selection import StratifiedKFold, check_cv
 
 from jaxmpa._data.dataset import ABSENT, Labelling
 from jaxmpa._data.padding import joined
@@ -67,8 +66,6 @@ class Splitter:
     """Gives each labelling the folds that scikit-learn would."""
 
     def __init__(self, cv: CV) -> None:
-        from sklearn.model_selection import StratifiedKFold, check_cv  # slow to import
-
         given: Any = 5 if cv is None else cv
         self._cv: Any = (
             StratifiedKFold(int(given)) if isinstance(given, int | np.integer) else check_cv(given)

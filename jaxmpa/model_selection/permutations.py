@@ -1,7 +1,5 @@
 """Shuffles of a dataset's labels, and the p-values that their scores give."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax

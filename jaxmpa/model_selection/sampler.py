@@ -1,7 +1,5 @@
 """The training and test rows of every fold, for any labelling and any permutation of it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,7 +40,7 @@ class Sampler:
         self._splitter, self._seed = splitter, seed
         self._class_weight: ClassWeight = class_weight
         self._shuffles: dict[int, Shuffles] = {}
-        self._folds = list(map(splitter.folds, tables, data.labellings))
+        self._folds = list(map(splitter.folds, tables, data.labellings, strict=True))
         self.truth = self._draw([(i, range(1)) for i in range(len(tables))])
 
     def check_partition(self) -> None:

@@ -1,7 +1,5 @@
 """A cross-validation study: every dataset, setting, column set, permutation and fold."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -1,10 +1,8 @@
 """An experiment in one call: every dataset, every setting of a grid and every seed, as a table."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sized
 from typing import Any, Unpack
 
 import jax
@@ -60,12 +58,8 @@ def _checked(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
     if unknown := [name for name in grid if name not in FIELDS]:
         raise ValueError(f"grid names {unknown}, but the settings are {FIELDS}")
     for name, values in grid.items():
-        if (
-            isinstance(values, str)
-            or not np.iterable(values)
-            or not hasattr(values, "__len__")
-            or not len(values)
-        ):
+        listed = np.iterable(values) and not isinstance(values, str)
+        if not (listed and isinstance(values, Sized) and len(values)):
             raise ValueError(f"grid[{name!r}] must be a list of at least one value, not {values!r}")
     return {
         name: own.tolist() if hasattr(own, "tolist") else list(own) for name, own in grid.items()
@@ -93,7 +87,7 @@ def sweep(
     y: Any,
     config: Config = DEFAULT,
     *,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Mapping[str, Collection[Any]] | None = None,
     n_seeds: int = 1,
     X_test: Any = None,
     y_test: Any = None,

@@ -1,7 +1,5 @@
 """Cross-validation and permutation tests, with every fold a problem of one batch."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import warnings

@@ -1,7 +1,7 @@
 """The interface between an update rule and the engines that drive it."""
 
 from collections.abc import Hashable
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import POOL_SIZE, Bisector
 from jaxmpa.boundaries import Boundary
 from jaxmpa.rules.settings import Settings
-
-Model = TypeVar("Model")
 
 
 class Start(NamedTuple):
@@ -55,7 +53,7 @@ class Mistake(NamedTuple):
     target: Any
 
 
-class Rule(Generic[Model]):
+class Rule[Model]:
     """An update rule: start, score a row, update on a row, finish.
 
     Every method is a pure function of one problem, in ordinary JAX, and the model is any pytree of

@@ -12,14 +12,14 @@ from jaxmpa._prepare.rows import Rows
 from jaxmpa._prepare.start import Bisector, bisector
 from jaxmpa.boundaries import Hyperplane
 from jaxmpa.geometry import Line, Plane, Simplex, regular_simplex, simplex_through, unparked
-from jaxmpa.rules.base import Model, Outcome, Rule, Start
+from jaxmpa.rules.base import Outcome, Rule, Start
 from jaxmpa.rules.settings import Settings
 
 _ROWS_PER_ERROR = 2  # that the margin should hold, with each axis counted as an error
 _NARROWEST = 0.03  # of the first margin
 
 
-class PlaneRule(Rule[Model]):
+class PlaneRule[Model](Rule[Model]):
     """A rule whose boundary is a hyperplane. A subclass says how its model holds the plane."""
 
     defaults: ClassVar[dict[str, Any]] = {**Rule.defaults, "margin": 1.0}

@@ -1,9 +1,9 @@
 """The part of ``Config`` that a rule reads."""
 
 import dataclasses
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-Number: TypeAlias = Any
+type Number = Any
 """A real number; an array of them for a batch; a traced scalar by the time a rule reads it."""
 
 AUTO: Any = "auto"

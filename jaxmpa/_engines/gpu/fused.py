@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxmpa._engines.epoch import Progress, Task
 from jaxmpa._engines.gpu import mosaic, thread_kernel, tile_kernel
@@ -24,8 +23,6 @@ def runs_on(device: Any) -> bool:
 
 def check_device(device: Any, interpret: bool) -> None:
     """Refuse a device that the kernels cannot run on."""
-    if interpret and not hasattr(plgpu, "InterpretGPUParams"):
-        raise ValueError("engine='fused-interpreted' needs jax 0.11.2 or later")
     if not interpret and not runs_on(device):
         raise ValueError(
             "engine='fused' needs an NVIDIA GPU of compute capability 8.0 (Ampere) or later, "

@@ -13,11 +13,8 @@ from jax.extend.core import jaxprs_in_params
 THREADS = 128
 """The threads of a block: one warpgroup, which is four warps of 32."""
 
-_NO_INDEX: tuple[Any, ...] = ((),) if jax.__version_info__ < (0, 11) else ()  # load() changed
-
 # Mosaic lacks the first of these, and computes the rest to only a few digits.
 _UNFIT = {"floor", "ceil", "cbrt", "pow", "expm1", "log1p", "is_finite", "tanh", "sin", "cos"}
-_UNFIT |= {"sqrt"} if jax.__version_info__ < (0, 11) else set()
 
 
 def check_operations(jaxpr: Any) -> None:
@@ -42,7 +39,7 @@ def own(count: int) -> Any:
 
 def load(ref: Any, layout: Any) -> Array:
     """Read from device memory into registers."""
-    return plgpu.load(ref, *_NO_INDEX, layout=layout, optimized=False)
+    return plgpu.load(ref, layout=layout, optimized=False)
 
 
 def store(ref: Any, value: Array) -> None:

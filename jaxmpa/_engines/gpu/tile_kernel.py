@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from jaxmpa._engines.gpu.tiles import Tile, Tiled, map_tiled
 from jaxmpa._engines.rewrite.axes import FEATURES, SINGLE, UNKNOWN, Spec, trace
 from jaxmpa._prepare.rows import Row
 from jaxmpa.config import Config
-
-T = TypeVar("T")
 
 _FEW_PROBLEMS = 4  # in a block so small, many a row is a mistake in none of them
 
@@ -47,16 +45,16 @@ class _Tiles(Driver):
         part = tiled.array.at[mosaic.own(self.tile.problems), *index]
         return Tiled(mosaic.load(part, self.tile.layout(tiled.axes)), tiled.spec)
 
-    def hold(self, tree: T) -> T:
+    def hold[T](self, tree: T) -> T:
         return map_tiled(self._load, tree)
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any) -> T:
         return self.tile.call(function, *args)
 
-    def read(self, table: T, index: Array) -> T:
+    def read[T](self, table: T, index: Array) -> T:
         return map_tiled(lambda t: self._load(t, mosaic.within(index, t.array.shape[1])), table)
 
-    def sweep(
+    def sweep[T](
         self, model: T, count: Array, rate: Array, epoch: Array, config: Config
     ) -> tuple[T, Array]:
         """Each row is loaded a step ahead, since a load takes about as long as an update."""

@@ -4,8 +4,6 @@ The points are dealt out along one side of the tile and the features along the o
 padded to fill it. Reductions leave the padding out, so no rule has to know of it.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable

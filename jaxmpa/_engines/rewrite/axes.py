@@ -5,8 +5,6 @@ and reductions of one. Axes that an operation lines up are merged, so nothing is
 or a size. A function that needs other steps, or a third axis, raises NotImplementedError.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -278,7 +276,7 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], sizes: dict[str, 
     closed, results = jax.make_jaxpr(function, return_shape=True)(*arrays)
     tracer = _Tracer()
     inputs = [
-        tracer.add(Step("input", value=i), list(map(_new_axis, spec.shape, spec.axes)))
+        tracer.add(Step("input", value=i), list(map(_new_axis, spec.shape, spec.axes, strict=True)))
         for i, spec in enumerate(specs)
     ]
     outputs = walk(closed, inputs, tracer.apply, lambda a, like: tracer.constant(a, like.dtype))

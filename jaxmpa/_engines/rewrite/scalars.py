@@ -5,8 +5,6 @@ entry, it becomes plain elementwise arithmetic on whole lanes: what SIMD units a
 best, and what neither XLA nor Mosaic derives from the array form.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import operator

@@ -1,13 +1,11 @@
 """The one walk over a traced function, with which engines rewrite a rule into another form."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxmpa._backend.primitives import CALLS
-
-V = TypeVar("V")
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
@@ -38,7 +36,7 @@ def paired(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any] | None:
     return factors
 
 
-def walk(
+def walk[V](
     jaxpr: Any,
     inputs: Sequence[V],
     apply: Callable[[JaxprEqn, list[V]], Sequence[V]],

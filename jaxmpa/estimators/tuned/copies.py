@@ -6,6 +6,7 @@ Otherwise a held-out row has its copy in training, and learning by heart looks l
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
+lazy from sklearn.neighbors import NearestNeighbors
 
 _PROBES = 32  # rows that measure how near independent rows come
 _NEAR = 0.05  # of that squared distance
@@ -18,8 +19,6 @@ def _squared_distances(some: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _linked(Z: np.ndarray, radius: float) -> np.ndarray:
     """A number for each cluster of rows that are linked by squared distances below ``radius``."""
-    from sklearn.neighbors import NearestNeighbors  # slow to import
-
     distances, others = NearestNeighbors(n_neighbors=min(_LINKS, len(Z) - 1)).fit(Z).kneighbors()
     row, link = np.nonzero(distances**2 < radius)
     graph = csr_array((np.ones(len(row)), (row, others[row, link])), (len(Z), len(Z)))

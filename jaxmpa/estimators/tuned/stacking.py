@@ -46,7 +46,7 @@ class Stack(NamedTuple):
     loss: float
 
     @staticmethod
-    def of(evidence: Evidence) -> "Stack":
+    def of(evidence: Evidence) -> Stack:
         """The stack that best explains the evidence.
 
         A pair that had no held-out rows of one of its classes takes the first candidate's word.

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
+lazy from scipy.fft import dct
 
 from jaxmpa._backend.arrays import round_off
 from jaxmpa._data import inputs
@@ -35,7 +36,7 @@ class View(NamedTuple):
     basis: Any = None
 
     @staticmethod
-    def of(X: np.ndarray, features: str) -> tuple["View", np.ndarray]:
+    def of(X: np.ndarray, features: str) -> tuple[View, np.ndarray]:
         """The view that ``features`` names, and the training rows as seen in it."""
         tables = Tables.of(X[None], None, np.array(X.shape[1:]), 0, centre=True)
         view, X = View(tables.origin[0], inputs.float_type(X)), tables.values[0]
@@ -58,7 +59,9 @@ class View(NamedTuple):
 
     def _ranked(self, X: np.ndarray) -> np.ndarray:
         """Beyond the outermost knots the score stays level."""
-        return np.stack(list(map(np.interp, X.T, self.knots, self.scores)), 1, dtype=X.dtype)
+        return np.stack(
+            list(map(np.interp, X.T, self.knots, self.scores, strict=True)), 1, dtype=X.dtype
+        )
 
 
 def _varies(X: np.ndarray) -> np.ndarray:
@@ -84,8 +87,6 @@ def _ranking(X: np.ndarray) -> dict[str, np.ndarray]:
 
 def _span(X: np.ndarray) -> np.ndarray:
     """Axes that keep the distances between the rows, once each column is standardised."""
-    from scipy.fft import dct  # slow to import
-
     deviations = X.std(0, dtype=float)
     zoom = np.divide(1, deviations, out=np.zeros_like(deviations), where=_varies(X))
     basis = np.linalg.qr(((X - X.mean(0, dtype=float)) * zoom).T)[0][:, :-1]
