@@ -13,7 +13,6 @@ from jaxmpa._fit.problem import history_size
 from jaxmpa.config import Config
 
 _CPU_MEMORY = 512 << 20
-_CHUNK_BYTES = 64 << 20  # on a CPU, a larger chunk is no faster
 _CAPACITIES = 16, 256, 1024  # of a CPU's programs
 _CHUNK_WORK = 1e10  # operations: about a second, which bounds what Ctrl-C cannot take back
 _THREAD_WORK = 8e6  # operations that take as long as starting one more chunk does
@@ -92,7 +91,7 @@ def plan(
         memory, available = memory or _CPU_MEMORY, max(cores(), len(devices))
         # One more worker than cores has the next chunk loaded by the time that one is free.
         workers = max(1, min(available + 1, int(memory // n_bytes)))
-        room = max(int(min(memory / workers, _CHUNK_BYTES) // n_bytes), 1)
+        room = max(int(memory / workers // n_bytes), 1)
         most = max(min(room, _CAPACITIES[-1], int(_CHUNK_WORK // work)), 1)
         # The count k at which k starts and a k-th of the work take least time.
         worthwhile = max(round(math.sqrt(size * work / _THREAD_WORK)), len(devices))

@@ -38,11 +38,8 @@ def column_sets(features: Sequence[ArrayLike], n_columns: int) -> list[np.ndarra
                 f"features must be a list of arrays of column numbers, each with at least one, "
                 f"but features[{i}] is {chosen!r:.60}"
             )
-        if (
-            chosen.dtype != bool
-            and len(set(chosen)) < len(chosen) == n_columns
-            and chosen.max() < 2
-        ):
+        as_long = chosen.dtype != bool and len(chosen) == n_columns
+        if as_long and chosen.max() < 2 and len(set(chosen)) < n_columns:
             raise ValueError(f"features[{i}] looks like a mask of 0 and 1; give it as booleans")
         try:
             sets.append(every[chosen])
@@ -138,4 +135,4 @@ class TableStack:
         tables = [self._array(*divmod(number, math.prod(self._inner))) for number in flat.tolist()]
         if sets is not None:
             tables = [table[:, own] for table, own in zip(tables, sets, strict=True)]
-        return padding.joined([table[None] for table in tables], 0).astype(self.dtype, copy=False)
+        return np.ascontiguousarray(padding.joined([one[None] for one in tables], 0), self.dtype)

@@ -4,7 +4,7 @@ That is hinge-loss descent on a plane with a unit normal, not the paper's rule. 
 needs tracking, at O(d) an update; the points are placed on it at the end.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jax import Array, lax
 
@@ -19,6 +19,7 @@ from jaxmpa.rules.settings import Settings
 class SharedRule(PlaneRule[Plane]):
     """Move all the points at once."""
 
+    defaults: ClassVar[dict[str, Any]] = {**PlaneRule.defaults, "patience": 3}
     required_gain: ClassVar[float] = 0.0  # it descends a loss, so even a small gain is real
     required_gain_per_axis: ClassVar[float] = 0.1
 
