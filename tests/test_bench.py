@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tables
-from common import assert_same, blobs, further, keys
+from common import assert_same, blobs, keys
 from cuda import T4
 from sklearn.linear_model import LogisticRegression
 
 import jaxmpa
+
+pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def run(monkeypatch, capsys):
     return call
 
 
-@pytest.mark.parametrize("d", [2, *further(5)])
+@pytest.mark.parametrize("d", [2, 5])
 def test_the_numba_baseline_trains_like_jaxmpa(d):
     """Its random draws are its own, so only the start and the statistics can agree."""
     X, y = blobs(80, d, batch=(200,))
@@ -55,7 +57,6 @@ def test_a_table_that_cannot_be_read_is_named(tmp_path):
         tables.load(tmp_path)
 
 
-@pytest.mark.thorough
 def test_accuracy(run):
     assert "| iris_versicolor_virginica | 9" in run(
         "accuracy", "--tables=1", "--splits=2", "--no-ablation"
@@ -102,7 +103,6 @@ def test_one_cell_of_the_matrix():
     assert float(row[4]) > 0.99
 
 
-@pytest.mark.thorough
 def test_gpu(run, capsys):
     with pytest.raises(SystemExit, match="0"):
         run("gpu", "--interpret", "--job=sweep")

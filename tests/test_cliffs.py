@@ -12,6 +12,8 @@ from sklearn.preprocessing import StandardScaler
 import jaxmpa
 from jaxmpa import CurvedMPAClassifier, MPAClassifier, MPAClassifierCV
 
+pytestmark = pytest.mark.thorough
+
 
 class OneFold:
     """``cross_val_score`` with the face of an estimator."""

@@ -15,7 +15,7 @@ from jaxmpa._engines import epoch
 from jaxmpa._engines.rewrite import vectors
 from jaxmpa._fit.program import solve_chunk
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.thorough]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.interpolate
-from common import KEY, assert_same, blobs, further, keys
+from common import KEY, assert_same, blobs, keys
 from sklearn.datasets import make_gaussian_quantiles
 
 import jaxmpa
@@ -13,7 +13,9 @@ from jaxmpa.curves import HeightCurve, HeightRule, Polynomial, Spline
 from jaxmpa.curves.oriented import Facets, OrientedRule
 from jaxmpa.rules.base import Epoch, Mistake
 
-BOUNDARIES = pytest.mark.parametrize("boundary", ["oriented", "spline", *further("polynomial")])
+pytestmark = pytest.mark.thorough
+
+BOUNDARIES = pytest.mark.parametrize("boundary", ["oriented", "spline", "polynomial"])
 ORIENTED = Config(boundary="oriented")
 
 
@@ -50,7 +52,7 @@ def test_accuracy_and_that_each_point_lies_on_its_boundary(shapes, boundary):
         assert scores.min() > 0.8, "a start failed"
 
 
-@pytest.mark.parametrize("d", [90, *further(1, 6)])
+@pytest.mark.parametrize("d", [90, 1, 6])
 def test_oriented_points_lie_on_the_boundary_in_any_dimension(d):
     X, y = blobs(80, d, batch=(4,))
     fits = jaxmpa.fit_batch(keys(4), X, y, Config(boundary="oriented", keep="last", max_epochs=5))

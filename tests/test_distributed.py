@@ -12,6 +12,8 @@ import pytest
 import worker
 from common import assert_same
 
+pytestmark = pytest.mark.thorough
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -24,7 +24,9 @@ def blocks(page):
 
 def case(page):
     large_batches = page.stem in ("many-fits", "decoding")
-    return pytest.param(page, id=page.name, marks=[pytest.mark.optimised] * large_batches)
+    marks = [pytest.mark.optimised] * large_batches
+    marks += [pytest.mark.thorough] * (page.stem not in ("README", "quickstart"))
+    return pytest.param(page, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize("page", list(map(case, filter(blocks, PAGES))))

@@ -9,6 +9,8 @@ from common import KEY, assert_same, blobs, further, keys
 import jaxmpa
 from jaxmpa import Config
 
+pytestmark = pytest.mark.thorough
+
 X, Y = blobs(30, 3, gap=1.0)
 WEIGHT = np.where(np.arange(30) == 4, 0, np.random.default_rng(0).uniform(0.5, 2, 30))
 
@@ -35,11 +37,11 @@ def assert_matches_differences(function, arguments, gradient):
     ("config", "own_start"),
     [
         (Config(max_epochs=3, keep="last"), False),
-        *further(
+        
             (Config.paper(learning_rate=0.05, max_epochs=3), True),
             (Config(rule="shared", max_epochs=3, shrinkage=0.2, learning_rate=1.0), True),
             (Config(boundary="oriented", n_points=4, max_epochs=2, keep="last"), False),
-        ),
+        ,
     ],
     ids=["default", "paper", "shared", "oriented"],
 )
@@ -54,7 +56,6 @@ def test_reverse_mode_through_fit(x64, rng, config, own_start):
     assert_matches_differences(function, arguments, gradient)
 
 
-@pytest.mark.thorough
 def test_reverse_mode_through_epochs(x64):
     def function(X, weight, config):
         state = jaxmpa.init(KEY, X, Y, config, sample_weight=weight)
@@ -66,7 +67,6 @@ def test_reverse_mode_through_epochs(x64):
 
 
 @pytest.mark.oldest
-@pytest.mark.thorough
 def test_both_jacobians_under_vmap_on_wide_and_constant_data(x64):
     wide, y = blobs(6, 9)
     wide[:, 0] = 1

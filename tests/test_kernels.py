@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import KEY, assert_same, blobs, further, keys
+from common import KEY, assert_same, blobs, keys
 from cuda import A100, H100, T4, architectures, lowered
 from jax import lax
 
@@ -21,6 +21,8 @@ from jaxmpa._engines.gpu import fused, thread_kernel, tile_kernel, tiles, trial
 from jaxmpa._engines.rewrite import axes
 from jaxmpa.geometry import Plane
 from jaxmpa.rules import PaperRule, SharedRule
+
+pytestmark = pytest.mark.thorough
 
 quick = functools.partial(Config, frame="raw", start="means", shuffle=False, max_epochs=2)
 RULES = {
@@ -152,7 +154,7 @@ EVERY = list(itertools.product(RULES, [3, 9, 20, 33, 64]))
 USUAL = [("paper", 3), ("paper", 20), ("shared", 9), ("perceptron", 64), ("oriented", 33)]
 
 
-@pytest.mark.parametrize(("rule", "d"), [*USUAL, *further(*(c for c in EVERY if c not in USUAL))])
+@pytest.mark.parametrize(("rule", "d"), [*USUAL, *(c for c in EVERY if c not in USUAL)])
 def test_every_rule_and_width_matches_seek(rule, d):
     assert_like_seek(interpreted, RULES[rule], d)
 
@@ -166,7 +168,7 @@ def test_a_rule_of_ones_own_with_as_many_units_as_features():
     assert_like_seek(interpreted, quick(rule=Hidden()), 9)
 
 
-@pytest.mark.parametrize(("d", "count", "make"), [(2, 130, quick), *further((9, 20, Config))])
+@pytest.mark.parametrize(("d", "count", "make"), [(2, 130, quick), (9, 20, Config)])
 def test_several_blocks_through_fit_batch(d, count, make):
     key, X, y, weight = problems(d, count, rows=12 * d)
     X[::2, :, 2:3] = 1  # a constant column parks its point far away
@@ -178,7 +180,7 @@ def test_several_blocks_through_fit_batch(d, count, make):
     assert_same(fits, run(engine="seek"), 1e-3)
 
 
-@pytest.mark.parametrize("d", [3, *further(9)])
+@pytest.mark.parametrize("d", [3, 9])
 def test_kernels_follow_a_schedule_and_match_seek_on_its_shortlists(d):
     X, y = blobs(48, d, gap=np.array([3, 3, 3, 0.1])[:, None, None], batch=(4,))
     X[:, :2], y[:, :2] = X[:, 2:4], 1 - y[:, 2:4]
@@ -224,10 +226,10 @@ def test_what_tiles_do_not_know_is_refused(name):
     ("config", "d", "kernel"),
     [
         (PAPER, 2, thread_kernel),
-        *further((RULES["paper"], 7, thread_kernel)),
+        (RULES["paper"], 7, thread_kernel),
         (RULES["shared"], 20, thread_kernel),
         (RULES["paper"], 20, tile_kernel),
-        *further(*[(RULES["paper"], d, tile_kernel) for d in (8, 30, 33, 64)]),
+        *[(RULES["paper"], d, tile_kernel) for d in (8, 30, 33, 64)],
         (RULES["shared"], 64, tile_kernel),
         (RULES["perceptron"], 512, tile_kernel),
         (quick(boundary="oriented", n_points=16), 2, tile_kernel),

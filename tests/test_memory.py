@@ -9,6 +9,8 @@ import pytest
 
 from jaxmpa._backend import calls, xla
 
+pytestmark = pytest.mark.thorough
+
 
 def test_a_program_keeps_the_shapes_that_were_used_last(monkeypatch, uncached):
     monkeypatch.setattr(calls, "PROGRAMS_KEPT", 2)

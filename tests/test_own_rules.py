@@ -15,7 +15,7 @@ from jaxmpa._backend import primitives, xla
 from jaxmpa.geometry import Plane
 from jaxmpa.rules import PaperRule, SharedRule
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.thorough]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,8 @@ from jaxmpa.model_selection import PermutationTest
 from jaxmpa.model_selection.folds import Splitter
 from jaxmpa.model_selection.permutations import Shuffles
 
+pytestmark = pytest.mark.thorough
+
 GROUPS = np.arange(63) % 7
 
 

@@ -10,7 +10,7 @@ from jaxmpa import Config
 from jaxmpa._engines import lanes, shortlists
 from jaxmpa.rules import PaperRule, SharedRule
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.thorough]
 
 
 def test_only_a_rule_that_states_a_bound_has_one():

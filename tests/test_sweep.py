@@ -14,6 +14,7 @@ from jaxmpa import Config, Status
 
 X, Y = blobs(60, 3, batch=(2,))
 X_TEST, Y_TEST = blobs(40, 3, seed=1, batch=(2,))
+FRAME = pd.DataFrame(X[0])
 COUNTS = "n_epochs", "kept_epoch", "n_updates", "status"
 
 
@@ -83,6 +84,7 @@ def test_a_failed_fit_is_a_row_with_its_status():
         ({"n_seeds": 0}, "n_seeds"),
         ({"X_test": X_TEST}, "y_test"),
         ({"X_test": X_TEST[..., :2], "y_test": Y_TEST}, "features"),
+        ({"X": [FRAME] * 2, "X_test": [FRAME[[2, 1, 0]]] * 2, "y_test": Y}, "different orders"),
         ({"X": X[None]}, "one leading axis"),
         ({"config": Config(alpha=np.ones(2))}, "go in grid"),
     ],

@@ -63,7 +63,7 @@ def _jit_by_shape(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.lru_cache(_TRACES_KEPT)
     def jitted(*_: Any) -> Callable[..., Any]:
         # JAX keeps a function's traces for as long as the function lives, so each gets a new one.
-        return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
+        return jax.jit(partial(function))
 
     def choose(*args: Any) -> Callable[..., Any]:
         leaves, structure = jax.tree.flatten(args)

@@ -67,26 +67,24 @@ def train(
     problem = Problem(None, X if resident else np.asarray(X), y, weight, initial, config)
     labels = _inexact_labels(problem.y, dtype)
 
-    def compute(mine: range) -> Fit:
-        plan = batch.plan(len(mine), shape, dtype)
-
-        def work(which: range, device: Any) -> Fit:
-            data = _load(problem, labels, batch.shape, which)
-            data = data._replace(X=jax.device_put(data.X, device)) if resident else data
-            return batch.solve(plan, device, which, data)
-
-        with progress_bar(len(mine), options.get("progress", True)) as advance:
-            results = chunks.run(work, chunks.split(mine, plan.chunk), plan)
-            return chunks.joined(results, len(mine), advance)
-
     def sample() -> Any:
         which = np.array([0, size // 2, size - 1])
         return batch.seed, batch.numbers, _load(problem, labels, batch.shape, which)
 
-    fits = compute(range(size)) if alone else processes.shared(compute, size, sample)
-    classes = (
-        fits.classes if labels is None else labels[np.nan_to_num(fits.classes, nan=-1).astype(int)]
-    )
+    def work(which: range, device: Any) -> Fit:
+        data = _load(problem, labels, batch.shape, which)
+        data = data._replace(X=jax.device_put(data.X, device)) if resident else data
+        return batch.solve(plan, device, which, data)
+
+    mine = range(size) if alone else processes.own_share(size, sample)
+    plan = batch.plan(len(mine), shape, dtype)
+    with progress_bar(len(mine), options.get("progress", True)) as advance:
+        results = chunks.run(work, chunks.split(mine, plan.chunk), plan)
+        fits = chunks.joined(results, len(mine), advance)
+    fits = fits if alone else processes.gathered(fits, size)
+    classes = fits.classes
+    if labels is not None:
+        classes = labels[np.nan_to_num(classes, nan=-1).astype(int)]
     boundary = fits.boundary.cropped(n, d) if shape[1] > d or shape[0] > n < d else fits.boundary
     fits = dataclasses.replace(
         fits, boundary=boundary, classes=inputs.narrow_labels(classes.astype(problem.y.dtype))

@@ -17,6 +17,8 @@ def check_column_order(tables: Sequence[Any], name: str) -> None:
     """Refuse frames that hold a column of the same name at different positions."""
     places: dict[Any, int] = {}
     for table in tables:
+        if isinstance(table, list | tuple) and table:  # a list of frames is checked when it is read
+            table = table[0]
         own = {column: i for i, column in enumerate(getattr(table, "columns", ()))}
         if moved := [column for column, i in own.items() if places.setdefault(column, i) != i]:
             raise ValueError(f"the frames of {name} have the columns {moved} in different orders")

@@ -116,9 +116,8 @@ class Splitter:
         order = np.full((len(strata), strata.shape[1] + 1), ABSENT, np.int32)  # ABSENT stays so
         order[:, :-1] = np.take_along_axis(ranks, strata, 1).argsort(stable=True)
         alike: dict[tuple[int, ...], list[int]] = {}
-        for i, sizes in enumerate(
-            np.take_along_axis(holds.sum(-1), first_rows.argsort(), 1).tolist()
-        ):
+        counts = np.take_along_axis(holds.sum(-1), first_rows.argsort(), 1)
+        for i, sizes in enumerate(counts.tolist()):
             alike.setdefault(tuple(sizes), []).append(i)
         for sizes in alike:
             if sizes not in self._deals:

@@ -49,22 +49,20 @@ def _score(study: Study, scoring: Scoring, numbers: range, total: int) -> tuple[
     shape = study.n_tables, *[n_pairs] * scoring.pairwise
     n_folds = 1 if permuted else study.sampler.truth.n_folds
     dtype = jax.dtypes.canonicalize_dtype(float)
+    share = processes.own_share(len(numbers), study.sample)
+    mine = numbers[share.start : share.stop]
+    scores = np.empty((len(mine), *shape, len(scoring.metrics), n_folds), dtype)
+    status = np.zeros((len(mine), *shape, n_folds), np.int8)
 
-    def compute(mine: range) -> tuple[np.ndarray, ...]:
-        scores = np.empty((len(mine), *shape, len(scoring.metrics), n_folds), dtype)
-        status = np.zeros((len(mine), *shape, n_folds), np.int8)
+    def receive(run: range, jobs: Jobs, results: Iterable[Trained]) -> None:
+        found = (a.reshape(len(run), -1, *a.shape[1:]) for a in scoring.of(jobs, results))
+        values, failed = (np.moveaxis(array, 1, -1) for array in found)
+        own = slice(run.start - mine.start, run.stop - mine.start)
+        scores[own] = mean_of_defined(values)[..., None] if permuted else values
+        status[own] = 0 if permuted else failed
 
-        def receive(run: range, jobs: Jobs, results: Iterable[Trained]) -> None:
-            found = (a.reshape(len(run), -1, *a.shape[1:]) for a in scoring.of(jobs, results))
-            values, failed = (np.moveaxis(array, 1, -1) for array in found)
-            own = slice(run.start - numbers[mine.start], run.stop - numbers[mine.start])
-            scores[own] = mean_of_defined(values)[..., None] if permuted else values
-            status[own] = 0 if permuted else failed
-
-        study.train(numbers[mine.start : mine.stop], receive, scoring.rows, total)
-        return scores, status
-
-    return processes.shared(compute, len(numbers), study.sample)
+    study.train(mine, receive, scoring.rows, total)
+    return processes.gathered((scores, status), len(numbers))
 
 
 def _true_scores(study: Study, scoring: Scoring, total: int) -> tuple[np.ndarray, np.ndarray]:

@@ -59,9 +59,8 @@ class View(NamedTuple):
 
     def _ranked(self, X: np.ndarray) -> np.ndarray:
         """Beyond the outermost knots the score stays level."""
-        return np.stack(
-            list(map(np.interp, X.T, self.knots, self.scores, strict=True)), 1, dtype=X.dtype
-        )
+        columns = map(np.interp, X.T, self.knots, self.scores, strict=True)
+        return np.stack(list(columns), 1, dtype=X.dtype)
 
 
 def _varies(X: np.ndarray) -> np.ndarray:
