@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import KEY, assert_same, blobs, further, keys
+from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config
@@ -37,11 +37,9 @@ def assert_matches_differences(function, arguments, gradient):
     ("config", "own_start"),
     [
         (Config(max_epochs=3, keep="last"), False),
-        
-            (Config.paper(learning_rate=0.05, max_epochs=3), True),
-            (Config(rule="shared", max_epochs=3, shrinkage=0.2, learning_rate=1.0), True),
-            (Config(boundary="oriented", n_points=4, max_epochs=2, keep="last"), False),
-        ,
+        (Config.paper(learning_rate=0.05, max_epochs=3), True),
+        (Config(rule="shared", max_epochs=3, shrinkage=0.2, learning_rate=1.0), True),
+        (Config(boundary="oriented", n_points=4, max_epochs=2, keep="last"), False),
     ],
     ids=["default", "paper", "shared", "oriented"],
 )
