@@ -5,7 +5,6 @@ import types
 from typing import Any
 
 import numpy as np
-lazy from scipy.special import ndtri
 
 FORMAT_VERSION = 1
 """Of an estimator's pickle. Those of jaxmpa 0.1 and 0.2 have none."""
@@ -39,11 +38,10 @@ sys.modules["jaxmpa.tuning"] = _FormerModule("tuning")
 def _group(members: list[int], view: Record, fits: Any) -> dict[str, Any]:
     """Of ``MPAClassifierCV``. The knots of its ranks were evenly spaced."""
     origin, dtype, knots, basis = view.fields
-    ranks = None
+    view_ = {"origin": origin, "dtype": dtype, "knots": knots, "basis": basis}
     if knots is not None:
         ranks = [own.searchsorted(own, "left") + own.searchsorted(own, "right") for own in knots]
-        ranks = ndtri(np.array(ranks) / (2 * knots.shape[1]))
-    view_ = {"origin": origin, "dtype": dtype, "knots": knots, "scores": ranks, "basis": basis}
+        view_ |= {"ranks": np.array(ranks), "out_of": 2 * knots.shape[1]}
     flat = {
         name: a if name == "kind" else a.reshape(fits.status.size, *a.shape[3:])
         for name, a in fits.boundary.as_dict().items()

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import KEY, assert_same, blobs, further, keys
+from common import KEY, assert_same, blobs, keys
 
 import jaxmpa
 from jaxmpa import Config
 from jaxmpa._backend import arrays, draws, xla
 from jaxmpa._engines import lanes
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.thorough]
 
 CASES = {
     "paper": (2, Config.paper(learning_rate=0.05, max_epochs=15)),
@@ -34,14 +34,14 @@ def by_seek(case, rng):
     return (keys(200), X, y, weight), config, fits
 
 
-@pytest.mark.parametrize("case", [*list(CASES)[:-1], *further("spline")])
+@pytest.mark.parametrize("case", CASES)
 def test_the_engines_agree(x64, rng, case):
     (*data, weight), config, expected = by_seek(case, rng)
     given = {"sample_weight": weight, "engine": "lanes", "chunk_size": 200}
     assert_same(jaxmpa.fit_batch(*data, config, **given), expected, 1e-8)
 
 
-@pytest.mark.parametrize("case", ["paper", *further(*list(CASES)[1:])])
+@pytest.mark.parametrize("case", CASES)
 def test_one_fit_and_its_vmap_agree_with_a_batch(x64, rng, case):
     problems, config, expected = by_seek(case, rng)
 

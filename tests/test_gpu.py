@@ -103,6 +103,7 @@ def test_every_public_function_lowers(monkeypatch, backend):
     assert "stablehlo.while" in lowered(jax.vmap(everything), keys(80), X, y)
 
 
+@pytest.mark.thorough
 def test_the_gpu_forms_give_the_same_results(monkeypatch):
     """Lanes, a history, chunks, and rows gathered on the device, with a CPU standing in."""
     X, y = blobs(30, 3, batch=(50,))

@@ -7,6 +7,8 @@ from common import KEY, assert_same, blobs, keys
 import jaxmpa
 from jaxmpa import Config
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize("history", ["epoch", "update"])
 @pytest.mark.parametrize("base", [Config(max_epochs=6), Config.perceptron(max_epochs=6)])

@@ -12,6 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from jaxmpa import MPAClassifierCV
 from jaxmpa.estimators.tuned.copies import originals
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize("jitter", [0, 0.02])
 def test_copies_share_a_number_and_other_rows_do_not(rng, jitter):

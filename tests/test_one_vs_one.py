@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.special
-from common import KEY, assert_same, further
+from common import KEY, assert_same
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -27,7 +27,9 @@ from jaxmpa.estimators.points import PointsOnDemand
 from jaxmpa.estimators.tuned.held_out import validated
 from jaxmpa.model_selection.folds import Folds
 
-ESTIMATORS = [MPAClassifier, *further(CurvedMPAClassifier)]
+pytestmark = pytest.mark.thorough
+
+ESTIMATORS = [MPAClassifier, CurvedMPAClassifier]
 
 
 def classes_of(sizes, d=3, gap=1.5, seed=0):

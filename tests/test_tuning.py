@@ -156,10 +156,11 @@ def test_folds_are_stratified_and_fewer_for_many_rows(rng):
 
 
 def test_candidates_that_differ_in_numbers_share_a_batch(model, programs):
-    grid = [{"boundary": "oriented", "margin": np.array([0.2, 1.0])}, Config(max_epochs=0)]
+    curve = {"boundary": "oriented", "start": "means"}
+    grid = [curve | {"margin": np.array([0.2, 1.0])}, Config(max_epochs=0)]
     (members, curves), (others, plane) = batched(spelled_out(grid, 100))["raw"]
     assert (members, curves.margin.tolist(), others, plane.max_epochs) == ([0, 1], [0.2, 1], [2], 0)
-    alone = MPAClassifierCV({"boundary": "oriented", "margin": 1.0}).fit(X, Y)
+    alone = MPAClassifierCV(curve | {"margin": 1.0}).fit(X, Y)
     together = MPAClassifierCV(grid[0]).fit(X, Y).cv_results_["log_loss"]
     assert len(programs) == 1
     assert together[1] == pytest.approx(alone.cv_results_["log_loss"][0], abs=1e-3)

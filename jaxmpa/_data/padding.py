@@ -85,7 +85,7 @@ def _step(size: int, usual: int) -> int:
     """``usual``, divided by 4 or multiplied by 5/4 as often as ``size`` allows or needs."""
     while usual < size:
         usual += -(-usual // 4)
-    while usual >= 4 * max(size, 1):
+    while usual >= 4 * max(size, 4):  # the smallest sizes are not worth programs of their own
         usual //= 4
     return usual
 

@@ -25,14 +25,15 @@ class View(NamedTuple):
         origin: what is first subtracted from each row.
         dtype: the type that the difference is rounded to, as the training rows were.
         knots: ``(d, count)`` quantiles by which each value is ranked, or None to leave it raw.
-        scores: the rank of each knot, as a quantile of the standard normal, to three digits.
+        ranks, out_of: the rank of each knot, counted in half rows; and twice the rows.
         basis: ``(d, n)`` axes for the span of a very wide table's rows, or None.
     """
 
     origin: np.ndarray
     dtype: np.dtype
     knots: Any = None
-    scores: Any = None
+    ranks: Any = None
+    out_of: int = 0
     basis: Any = None
 
     @staticmethod
@@ -58,8 +59,8 @@ class View(NamedTuple):
         return X if self.basis is None else X @ self.basis
 
     def _ranked(self, X: np.ndarray) -> np.ndarray:
-        """Beyond the outermost knots the score stays level."""
-        columns = map(np.interp, X.T, self.knots, self.scores, strict=True)
+        """Ranks as quantiles of the standard normal. Beyond the outermost knots they stay level."""
+        columns = map(np.interp, X.T, self.knots, ndtri(self.ranks / self.out_of), strict=True)
         return np.stack(list(columns), 1, dtype=X.dtype)
 
 
@@ -69,7 +70,7 @@ def _varies(X: np.ndarray) -> np.ndarray:
     return high - low > 2 * round_off(X.dtype) * np.abs(low)
 
 
-def _ranking(X: np.ndarray) -> dict[str, np.ndarray]:
+def _ranking(X: np.ndarray) -> dict[str, Any]:
     """Knots whose normal scores are evenly spaced, so that even a thin tail has some.
 
     Equal values share their mean rank.
@@ -81,7 +82,7 @@ def _ranking(X: np.ndarray) -> dict[str, np.ndarray]:
         column.searchsorted(own, "left") + column.searchsorted(own, "right")
         for column, own in zip(columns, knots, strict=True)
     ]
-    return {"knots": knots, "scores": ndtri(np.array(ranks) / (2 * n)).astype(np.float16)}
+    return {"knots": knots, "ranks": np.array(ranks, np.min_scalar_type(2 * n)), "out_of": 2 * n}
 
 
 def _span(X: np.ndarray) -> np.ndarray:
