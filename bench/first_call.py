@@ -25,6 +25,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 import jaxmpa
 from jaxmpa import Config, MPAClassifier, MPAClassifierCV
@@ -43,7 +44,9 @@ def the_sweep(ours: bool, _: Path | None) -> Call:
 
 
 def _in_turn(ours: bool, model: Any, splits: list[tables.Splits]) -> Call:
-    model = model if ours else make_pipeline(StandardScaler(), model)
+    if not ours:
+        model = make_pipeline(StandardScaler(), model)
+        threadpool_limits(1)  # on small tables, more threads make it several times slower
     every = [split for own in splits for split in zip(*own, strict=True)]
     return lambda: [model.fit(X, y).score(*test) for X, y, *test in every]
 

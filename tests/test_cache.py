@@ -197,6 +197,14 @@ def test_a_new_process_neither_traces_nor_lowers_beside_jaxs_own_cache(tmp_path)
     assert first[0] == second[0] and int(first[1]) > int(second[1]) == 0
 
 
+def test_the_programs_of_every_interface_can_be_kept(programs):
+    (X, y), many = blobs(), np.arange(60) % 12
+    jaxmpa.fit(KEY, X, y, jaxmpa.Config(max_epochs=np.int64(3)))
+    jaxmpa.MPAClassifier().fit(X, many)
+    jaxmpa.cross_val_score(KEY, X, y)
+    assert len(programs) > 1 and all(calls._is_ours(program[-4:]) for program in programs)
+
+
 def test_the_cache_changes_no_fit(request):
     kept = jaxmpa.fit(KEY, *blobs())
     request.getfixturevalue("uncached")

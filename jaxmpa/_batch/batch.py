@@ -128,5 +128,5 @@ class Batch(NamedTuple):
         )
         static = {"engine": self.options.get("engine", "auto"), "platform": plan.platform}
         with jax.default_device(device):
-            fits = _solve(chunk, settings=self.structure, points=points, **static)
+            fits = _solve(chunk, settings=self.structure, points=bool(points), **static)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], fits)

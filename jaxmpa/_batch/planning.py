@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 lazy from joblib import cpu_count
 
-from jaxmpa._data.padding import rounded_up
+from jaxmpa._data.padding import MANY_FITS, rounded_up
 from jaxmpa._engines import Engine
 from jaxmpa._fit.problem import history_size
 from jaxmpa.config import Config
@@ -92,7 +92,8 @@ def plan(
         # One more worker than cores has the next chunk loaded by the time that one is free.
         workers = max(1, min(available + 1, int(memory // n_bytes)))
         room = max(int(memory / workers // n_bytes), 1)
-        most = max(min(room, _CAPACITIES[-1], int(_CHUNK_WORK // work)), 1)
+        largest = _CAPACITIES[0 if size < MANY_FITS else -1]
+        most = max(min(room, largest, int(_CHUNK_WORK // work)), 1)
         # The count k at which k starts and a k-th of the work take least time.
         worthwhile = max(round(math.sqrt(size * work / _THREAD_WORK)), len(devices))
         busy = min(workers, available, worthwhile)

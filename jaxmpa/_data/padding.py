@@ -14,7 +14,9 @@ import numpy as np
 MAX_DIMENSION = 4096
 """Training holds square matrices whose side is the smaller of the rows and the features."""
 
-_MANY_FITS = 64  # from these on, a job has a program of its own
+MANY_FITS = 64
+"""From these on, a job has a program of its own."""
+
 _SMALL_JOB = 5_000_000  # padded numbers in all its tables
 _COARSE_ROWS, _COARSE_COLUMNS = (336, 1296, 5136), (1, 2, 16, 32, 64, 128)
 
@@ -105,7 +107,7 @@ class Shapes(NamedTuple):
     @property
     def coarse(self) -> bool:
         """Whether the job is small."""
-        shape = _coarse(self.n_rows, self.n_features) if self.n_fits < _MANY_FITS else None
+        shape = _coarse(self.n_rows, self.n_features) if self.n_fits < MANY_FITS else None
         return shape is not None and self.n_fits * math.prod(shape) <= _SMALL_JOB
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019
@@ -121,7 +123,7 @@ class Shapes(NamedTuple):
             rows, columns = _coarse(*inner) or inner
         else:
             rows, columns = _step(n, rounded_up(self.n_rows)), _step(d, self.n_features)
-            if d > 2 and self.n_fits < _MANY_FITS and rows * columns < _SMALL_JOB:
+            if d > 2 and self.n_fits < MANY_FITS and rows * columns < _SMALL_JOB:
                 columns = rounded_up(columns)
         columns = columns if self.widen else d
         if n < d:

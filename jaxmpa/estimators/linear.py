@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite
 
 from jaxmpa._data.inputs import float_type
@@ -20,6 +21,7 @@ from jaxmpa.estimators.fitting import Table, train
 from jaxmpa.rules import Rule
 
 _PRESETS = {"default": Config(), "paper": Config.paper()}
+_SMALL_PRODUCT = 1 << 22  # multiplications, which take one core about a millisecond
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
@@ -121,8 +123,12 @@ step_cap, step_budget, max_visits, frame, start, shuffle, keep : default="auto"
         return points.PointsOnDemand(retrain, shape)
 
     def _pair_scores(self, X: Any) -> np.ndarray:
+        # After a matrix product BLAS's threads spin for a while, and slow the next fit's pairs.
+        small = (
+            len(self.coef_) > 1 and not issparse(X) and len(self.coef_) * X.size < _SMALL_PRODUCT
+        )
         with np.errstate(invalid="ignore"):
-            scores = self.coef_ @ X.T
+            scores = np.vecdot(self.coef_[:, None], X) if small else self.coef_ @ X.T
         if not np.isfinite(scores[0]).all():
             assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
         scores += self.intercept_[:, None]
