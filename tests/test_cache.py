@@ -77,13 +77,15 @@ def test_the_key_holds_the_arguments_and_the_settings(monkeypatch):
 def test_the_key_holds_the_installation(tmp_path, monkeypatch, change):
     (tmp_path / "rule.py").write_text("rate = 1")
     cpuinfo = ["flags : sse2 avx2\n\n"]
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "_backend" / "cache.py"))
+    monkeypatch.setattr(cache, "_SOURCE", cache._source(tmp_path))
     monkeypatch.setattr(cache, "open", lambda _: io.StringIO(cpuinfo[0]), raising=False)
     describe = cache._installation.__wrapped__
     before = describe()
     assert describe() == before
     if change == "source":
         (tmp_path / "rule.py").write_text("rate = 2")
+        assert describe() == before  # until the edited code is imported
+        monkeypatch.setattr(cache, "_SOURCE", cache._source(tmp_path))
     elif change == "processor":
         cpuinfo[0] = "flags : sse2\n\n"
     else:

@@ -27,12 +27,17 @@ _LONGEST_WAIT = 120  # seconds, for another process that is compiling the same
 _DIGEST = hashlib.sha256().digest_size
 
 
+def _source(package: Path) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(package.rglob("*.py"))))).digest()
+
+
+# Read now, since the files may be edited or upgraded while this process still runs the old code.
+_SOURCE = _source(Path(__file__).parents[1])
+
+
 @functools.cache
 def _installation() -> str:
     """Our source, the libraries' versions, and the processor, whose features the code may use."""
-    source = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source.update(path.read_bytes())
     try:
         with open("/proc/cpuinfo") as lines:
             first = lines.read(1 << 14).partition("\n\n")[0]
@@ -41,7 +46,7 @@ def _installation() -> str:
         processor = []
     versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__  # type: ignore[attr-defined]
     machine = platform.machine(), processor or platform.node(), os.cpu_count()
-    return repr((source.digest(), versions, machine))
+    return repr((_SOURCE, versions, machine))
 
 
 def _name(description: Any, device: Any) -> str:

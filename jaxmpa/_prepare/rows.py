@@ -82,14 +82,14 @@ class Rows(NamedTuple):
         low, high = self.membership.sum(1)
         return jnp.log(high / low)
 
-    @property
-    def prior_odds(self) -> Array:
-        """:attr:`odds`, less a difference in the counts that chance could have made.
+    def prior_odds(self, repeats: Array | float) -> Array:
+        """:attr:`odds`, less the part of the counts' difference that chance would make.
 
-        A difference in the weights is the caller's wish, and stays.
+        That grows with each row's ``repeats``. A difference in the weights is meant, and stays.
         """
         low, high = self.in_class.sum(1, dtype=self.x.dtype)
-        chance = jnp.where(jnp.square(high - low) <= high + low, jnp.log(high / low), 0)
+        noise = repeats * (high + low)
+        chance = jnp.log(high / low) * noise / jnp.maximum(jnp.square(high - low), noise)
         return median_of_three(jnp.zeros_like(chance), self.odds, self.odds - chance)
 
     @property

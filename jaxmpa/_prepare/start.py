@@ -64,7 +64,9 @@ def bisector(rows: Rows, frame: Frame, kind: str) -> Bisector:
 
     along = combination(normal, rows.x)
     first, last = along.min() - 1e-3, along.max() + 1e-3
-    shifted = jnp.clip(threshold - rows.prior_odds / jnp.where(apart, slope, 1), first, last)
+    repeats = 1.0 if frame.n_rows is None else rows.n_live.astype(along.dtype) / frame.n_rows
+    prior_odds = rows.prior_odds(repeats)
+    shifted = jnp.clip(threshold - prior_odds / jnp.where(apart, slope, 1), first, last)
     past_all_rows = jnp.where(rows.odds > 0, first, last) - 1e-3 * rows.odds
     plane = Plane(normal, -jnp.where(apart, shifted, past_all_rows))
 
@@ -72,11 +74,9 @@ def bisector(rows: Rows, frame: Frame, kind: str) -> Bisector:
     squares = dot(rows.membership, jnp.square(along[None] - centres[:, None])) + TINY
     evenness = jnp.sqrt((squares / sizes).min() / (squares.sum() / sizes.sum()))
     found = found._replace(spread=1.0 if frame.spread is None else frame.spread, evenness=evenness)
-    n_axes = frame.active.sum(dtype=along.dtype)
-    if frame.n_rows is not None:  # repeated rows are overfitted as if there were more axes
-        n_axes *= rows.n_live.astype(along.dtype) / frame.n_rows
+    n_axes = frame.active.sum(dtype=along.dtype) * repeats  # copies overfit as more axes would
     # These weights keep the tilt from learning the part of the odds that is put down to chance.
-    weight = rows.weigh(jnp.abs(rows.sign) * jnp.exp(rows.sign * (rows.prior_odds - rows.odds) / 2))
+    weight = rows.weigh(jnp.abs(rows.sign) * jnp.exp(rows.sign * (prior_odds - rows.odds) / 2))
     leaning = tilted(
         plane, jnp.where(apart, slope, 1), rows._replace(weight=stored(weight)), n_axes
     )
