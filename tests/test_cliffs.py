@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import robustness
 from common import KEY, Batched, Functional
-from recipes import recipes
+from recipes import Recipe, recipes
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -105,6 +105,11 @@ def test_a_far_class_is_no_outlier(make, positives):
         return (rng.normal(size=(200, 10)) + np.outer(y, far), y), shifted(rng, 400, far)
 
     assert percent(make, draw, 3) == 100
+
+
+def test_a_wild_cell_in_a_pair_whose_weight_is_nearly_all_in_two_rows():
+    recipe = Recipe(24, 300, "normal", "shift", "wild cell", 0, classes=8, weights="uneven")
+    assert robustness.leads(recipe, [MPAClassifier()], 1)[0] > -5
 
 
 @pytest.mark.optimised

@@ -90,8 +90,8 @@ def _scaled(origin: Array, rows: Rows, bounds: Array) -> tuple[Frame, Rows, Arra
     if rows.table_scale is not None:
         borrowed = jnp.square(jnp.minimum(rows.table_scale / unit, 1e6))
         overall = jnp.where(borrowed > 0, borrowed, overall)
-    prior_share = _PRIOR_ROWS / (jnp.maximum(n_rows - 2, 0) + _PRIOR_ROWS)
-    variance = within + (overall - within) * prior_share
+    own = jnp.maximum(n_rows - 2, 0.01)  # never 0, or a wild cell could be any size in the frame
+    variance = (own * within + _PRIOR_ROWS * overall) / (own + _PRIOR_ROWS)
     deviation, centre = jnp.sqrt(jnp.where(varying, variance, 1)), (low + high) / 2
     means = (means - centre[None]) / deviation[None]
     parts = origin, centre * unit, deviation * unit, None, None, varying, varying, means
