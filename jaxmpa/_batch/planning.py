@@ -107,5 +107,5 @@ def plan(
     capacity = next((k for k in _CAPACITIES if k >= chunk), 0) if on_cpu else rounded_up(chunk)
     if options.get("engine") == "fused-interpreted":  # the interpreter's memory is global
         return Plan(devices, 1, shape, size, size)
-    brief = chunk * busy >= size and size * work < _CHUNK_WORK / 10
+    brief = bool(chunk * busy >= size and size * work < _CHUNK_WORK / 10)
     return Plan(devices, workers, shape, chunk, max(min(capacity, room), chunk), brief)
