@@ -150,11 +150,7 @@ def assert_like_seek(train, config, d):
 interpreted = functools.partial(fused.train, interpret=True)
 
 
-EVERY = list(itertools.product(RULES, [3, 9, 20, 33, 64]))
-USUAL = [("paper", 3), ("paper", 20), ("shared", 9), ("perceptron", 64), ("oriented", 33)]
-
-
-@pytest.mark.parametrize(("rule", "d"), [*USUAL, *(c for c in EVERY if c not in USUAL)])
+@pytest.mark.parametrize(("rule", "d"), list(itertools.product(RULES, [3, 9, 20, 33, 64])))
 def test_every_rule_and_width_matches_seek(rule, d):
     assert_like_seek(interpreted, RULES[rule], d)
 

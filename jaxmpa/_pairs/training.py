@@ -100,18 +100,18 @@ def _scores(jobs: Jobs, job: np.ndarray, rows: np.ndarray, fits: Fit) -> np.ndar
     tables, d = jobs.test_table[job], fits.boundary.n_features  # further columns are padding
     X, origin = jobs.test_tables, jobs.tables.origin[jobs.table[job], :d]
 
-    def gathered(tables: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def test_rows(tables: np.ndarray, rows: np.ndarray) -> np.ndarray:
         places = tables[..., None] * X.shape[1] + rows[:, None]
         return X.reshape(-1, X.shape[2]).take(places, 0, mode="clip")[..., :d]
 
     if tables.shape[1] == 1:
-        return boundary_scores(fits.boundary, origin, gathered(tables, rows))
+        return boundary_scores(fits.boundary, origin, test_rows(tables, rows))
     alike: dict[bytes, list[int]] = {}  # fits that are tested on the same rows share one product
     for i, key in enumerate(np.hstack([tables, rows])):
         alike.setdefault(key.tobytes(), []).append(i)
     scores = np.empty((*tables.shape, rows.shape[1]))
     for own in alike.values():
-        shared = gathered(tables[own[:1]], rows[own[:1]])
+        shared = test_rows(tables[own[:1]], rows[own[:1]])
         scores[own] = boundary_scores(fits[own].boundary, origin[own], shared)
     return scores
 

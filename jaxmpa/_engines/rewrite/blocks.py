@@ -86,9 +86,8 @@ class _Block:
             case (("concatenate" | "stack" | "split" | "unstack" | "rev"), _):
                 return bind(eqn, xs)
             case "slice", _ if p["strides"] is None:
-                return [
-                    xs[0][tuple(map(slice, p["start_indices"], p["limit_indices"], strict=True))]
-                ]
+                parts = map(slice, p["start_indices"], p["limit_indices"], strict=True)
+                return [xs[0][*parts]]
             case "squeeze", _:
                 return [self.as_it_is(self._cheap(xs[0]).reshape(out))]
             case _ if name in _REDUCTIONS and len(p["axes"]) == 1 and xs[0].size:

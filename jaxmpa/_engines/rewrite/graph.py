@@ -112,9 +112,8 @@ class _Graph:
                 return np.flip(xs[0], p["dimensions"])
             case "slice":
                 strides = p["strides"] or [1] * xs[0].ndim
-                return xs[0][
-                    tuple(map(slice, p["start_indices"], p["limit_indices"], strides, strict=True))
-                ]
+                parts = map(slice, p["start_indices"], p["limit_indices"], strides, strict=True)
+                return xs[0][*parts]
             case "concatenate":
                 return np.concatenate(xs, p["dimension"])
             case "stack":
