@@ -98,6 +98,7 @@ class Config(Settings):
             whole = isinstance(value, numbers.Integral) and int(value) >= least
             if not whole and (name, value) != ("max_visits", None):
                 raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+            values[name] = int(value) if whole else None  # a NumPy integer could overflow later
         values.update({name: _number(name, values[name]) for name in NUMERIC})
 
 

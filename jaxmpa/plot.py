@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmpa._data import inputs
-from jaxmpa.prediction import accuracy, decision_function
+from jaxmpa.prediction import UNSCORABLE, accuracy, decision_function
 from jaxmpa.result import Fit, History
 from jaxmpa.status import raise_on_failure
 
@@ -142,6 +142,11 @@ def _table(fit: Fit, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray
     X, y, _ = inputs.as_data(X, y, None)
     if X.shape[1:] != (fit.boundary.n_features,):
         raise ValueError(f"X must have shape (rows, {fit.boundary.n_features}), not {X.shape}")
+    pairs = np.unique(np.reshape(np.asarray(fit.classes), (-1, 2)), axis=0)
+    if len(pairs) > 1:
+        raise ValueError(f"the fits are of different pairs of classes, {pairs.tolist()}; pick one")
+    if not np.isin(np.asarray(y).astype(pairs.dtype), pairs).any():
+        raise ValueError(f"y holds neither of the fit's classes, {pairs[0].tolist()}")
     return np.asarray(X, float), np.asarray(y)
 
 
@@ -226,6 +231,8 @@ def learning_curve(
         weight = None if weight is None else weight[..., None, :]  # a list of tables is padded
         over_time = fits.at(np.arange(errors.shape[-1])), X[..., None, :, :], y[..., None, :]
         errors, name = 1 - np.asarray(accuracy(*over_time, sample_weight=weight)), "test error rate"
+        if np.isnan(errors).any():
+            raise ValueError(f"cannot draw the test errors: {UNSCORABLE}")
     ax = ax or plt.figure().add_subplot()
     low, median, high = np.percentile(errors.reshape(-1, errors.shape[-1]), [10, 50, 90], axis=0)
     (line,) = ax.plot(median, label=label)

@@ -18,6 +18,9 @@ from jaxmpa.boundaries import Boundary, Hyperplane
 from jaxmpa.result import Fit
 from jaxmpa.status import raise_on_failure
 
+UNSCORABLE = "a test row is not finite, or has a negative weight or a label unknown to the fit"
+"""Why :func:`accuracy` may be NaN for a fit that succeeded."""
+
 _LARGE_TABLE = 1 << 16  # numbers; a smaller one is copied faster than NumPy would score it
 
 

@@ -171,3 +171,17 @@ def test_reprs_are_short():
     assert "status=OK, n_epochs=" in repr(fits[0]) and "kept_epoch=" in repr(fits[0])
     assert repr(jaxmpa.init(KEY, X[0], y[0])).startswith("State(PaperRule(), status=OK")
     assert len(repr(jax.tree.map(str, fits))) < 200
+
+
+def test_rounding_does_not_decide_whether_a_start_is_tilted(rng):
+    """With these weights, two light errors are exactly as many as it takes."""
+    y = np.repeat([0, 1], [3, 9])
+    X, given = rng.normal(size=(200, 12, 5)) + 0.5 * y[:, None], {"sample_weight": 3 - 2 * y}
+    config = Config(max_epochs=0)
+    alone = [jaxmpa.fit(KEY, table, y, config, **given).plane.normal for table in X]
+    assert_same(jaxmpa.fit_batch(KEY, X, y, config, **given).plane.normal, np.stack(alone), 1e-2)
+
+
+def test_narrow_numpy_integers_are_plain_settings():
+    config = Config(max_epochs=np.int16(25), n_points=np.int8(16), max_visits=np.int32(10**6))
+    assert_same(jaxmpa.fit(KEY, *blobs(), config), jaxmpa.fit(KEY, *blobs()), 0)

@@ -9,7 +9,7 @@ from common import assert_same, blobs
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -170,3 +170,34 @@ def test_a_fit_that_raises_changes_nothing(make):
     with pytest.raises(NotFittedError):
         fresh.predict(X)
     assert_same(fitted.decision_function(X), make().fit(X, y).decision_function(X), 0)
+
+
+@pytest.mark.parametrize(
+    "model", [MPAClassifier(), MPAClassifierCV("planes", cv=StratifiedKFold(3))]
+)
+@pytest.mark.parametrize("dtype", [object, "str", "string"])
+def test_a_text_label_may_be_missing_from_a_row_of_weight_zero(model, dtype):
+    X, y = blobs()
+    labels = pd.Series([None] * 3 + np.array(["a", "b"])[y[3:]].tolist(), dtype=dtype)
+    expected = model.fit(X[3:], labels[3:]).decision_function(X)
+    assert_same(model.fit(X, labels, np.arange(60) > 2).decision_function(X), expected)
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(X, labels)
+
+
+def test_labels_as_bytes():
+    X, y = blobs(gap=20.0)
+    labels = np.array([b"a", b"b"])[y]
+    assert (MPAClassifier().fit(X, labels).predict(X) == labels).all()
+
+
+def test_a_flat_curve_has_the_points_of_the_plane():
+    X, y = blobs()
+    flat = CurvedMPAClassifier(boundary="hyperplane").fit(X, y)
+    assert_same(flat.points_, MPAClassifier().fit(X, y).points_)
+
+
+@pytest.mark.parametrize("make", [MPAClassifier, CurvedMPAClassifier])
+def test_points_need_a_fit(make):
+    with pytest.raises(NotFittedError):
+        _ = make().points_

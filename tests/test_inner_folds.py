@@ -96,7 +96,9 @@ def test_groups_arrive_by_metadata_routing(rng):
     assert_same(found["estimator"][0].predict_proba(X), expected.predict_proba(X), 0)
 
 
-@pytest.mark.parametrize("groups", [np.zeros(60), np.arange(59), np.zeros((60, 2)), [np.nan] * 60])
+@pytest.mark.parametrize(
+    "groups", [np.zeros(60), np.arange(59), np.zeros((60, 2)), [np.nan] * 60, blobs()[1]]
+)
 def test_bad_groups_are_named(groups):
     with pytest.raises(ValueError, match="groups"):
         MPAClassifierCV().fit(*blobs(), groups=groups)

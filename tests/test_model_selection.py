@@ -275,6 +275,9 @@ def test_several_metrics_and_functions_of_labels_and_scores(x64, rng, n_classes)
     models = fold_models(X, y, StratifiedKFold(3).split(X, y), weight)
     expected = [hinge(y[test], m.decision_function(X[test]), weight[test]) for m, test in models]
     assert_same(found["hinge"], np.array(expected), 1e-6)
+    assert (
+        list(jaxmpa.cross_val_score(KEY, X, y, scoring=np.array(listed[:2]), **given)) == listed[:2]
+    )
     named = {"plain": "accuracy", "own": hinge}
     tests = jaxmpa.permutation_test_score(KEY, X, y, scoring=named, n_permutations=3, **given)
     assert_same(tests["own"].score, found["hinge"].mean(), 1e-9)

@@ -81,3 +81,15 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_labels_that_do_not_match_the_fits_are_refused():
+    X, y = blobs(d=2)
+    fits = jaxmpa.fit_batch(keys(2), X, np.stack([y, 2 * y]), RECORDED)
+    for call, cause in [
+        (lambda: plot.boundary(fits, X, y), "different pairs"),
+        (lambda: plot.boundary(fits[0], X, y + 5), "neither"),
+        (lambda: plot.learning_curve(fits, X_test=X, y_test=y), "label unknown"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()

@@ -81,6 +81,7 @@ def test_a_failed_fit_is_a_row_with_its_status():
         ({"grid": {"rule": "paper"}}, "rule.*list"),
         ({"grid": {"rule": ["best"]}}, "rule"),
         ({"grid": [{"alpha": [1]}]}, "dict"),
+        ({"sample_weight_test": Y_TEST}, "sample_weight_test"),
         ({"n_seeds": 0}, "n_seeds"),
         ({"X_test": X_TEST}, "y_test"),
         ({"X_test": X_TEST[..., :2], "y_test": Y_TEST}, "features"),
@@ -92,3 +93,9 @@ def test_a_failed_fit_is_a_row_with_its_status():
 def test_bad_arguments_are_named(changes, cause):
     with pytest.raises(ValueError, match=cause):
         jaxmpa.sweep(KEY, **{"X": X, "y": Y} | changes)
+
+
+def test_unknown_test_labels_draw_a_warning():
+    with pytest.warns(jaxmpa.FitWarning, match="label unknown"):
+        table = jaxmpa.sweep(KEY, X, Y, X_test=X_TEST, y_test=Y_TEST + [[0], [5]]).table
+    assert np.isnan(table["test_accuracy"]).tolist() == [False, True]

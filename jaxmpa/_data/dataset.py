@@ -59,17 +59,31 @@ def _by_table(values: Any, name: str, list_axes: tuple[int, ...] | None) -> np.n
     return np.fromiter(vectors, object, len(vectors)).reshape(shape)
 
 
+def _is_missing(values: np.ndarray) -> np.ndarray:
+    """NaN; and among objects, None and pandas's NA too."""
+    if values.dtype != object:
+        return values != values
+    missing = (v is None or not isinstance(v == v, bool | np.bool_) or v != v for v in values)
+    return np.fromiter(missing, bool, len(values))
+
+
 def _ranks(values: Any, name: str, live: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct ``values`` in order, and each row's rank. No ``live`` row may be missing."""
-    masked, values = np.ma.getmask(values), np.asarray(values)
+    """The distinct ``values`` in order, and each row's rank.
+
+    No ``live`` row may be missing. Other rows that are get a last rank of their own.
+    """
+    missing = np.ma.getmask(values) | _is_missing(values := np.asarray(values))
+    if (missing & live).any():
+        raise ValueError(f"{name} has missing values: NaN, None or masked ones")
+    known = values[~missing] if missing.any() else values
     try:
-        if (((values != values) | masked) & live).any():
-            raise ValueError(f"{name} contains NaN or masked values")
-        distinct = np.unique(values)
-        ranks = distinct.searchsorted(values)
+        distinct = np.unique(known)
     except TypeError as error:
-        raise ValueError(f"{name} has missing values or mixed types: {error}") from error
-    return distinct, ranks.astype(np.min_scalar_type(-len(distinct) - 1))  # narrow, to sort fast
+        raise ValueError(f"{name} has mixed types: {error}") from error
+    dtype = np.min_scalar_type(-len(distinct) - 1)  # narrow, to sort fast
+    ranks = np.full(len(values), len(distinct), dtype)
+    ranks[~missing] = distinct.searchsorted(known)
+    return distinct, ranks
 
 
 def _labelling(y: Any, groups: Any, weight: Any) -> tuple[Labelling, np.ndarray]:
@@ -88,8 +102,8 @@ def _labelling(y: Any, groups: Any, weight: Any) -> tuple[Labelling, np.ndarray]
     live = True if weight is None else weight > 0
     labels, codes = _, strata = _ranks(y, "y", live)
     if weight is not None:
-        counted = np.bincount(strata[live], minlength=len(labels)) > 0
-        labels, codes = labels[counted], np.where(live, (counted.cumsum() - 1)[strata], ABSENT)
+        counted = np.bincount(strata[live], minlength=len(labels) + 1) > 0
+        labels, codes = labels[counted[:-1]], np.where(live, (counted.cumsum() - 1)[strata], ABSENT)
     group_codes = None if groups is None else _ranks(groups, "groups", live)[1]
     return Labelling(y, groups, strata, group_codes, codes, weight), labels
 

@@ -115,12 +115,11 @@ def tilted(plane: Plane, slope: Array, rows: Rows, n_axes: Array) -> Plane:
     def errors(plane: Plane) -> Array:
         return rows.weigh(1 - (_margins(plane, rows) > 0).astype(rows.x.dtype)).sum()
 
-    before = errors(plane)
+    before = errors(plane) * (1 - 1e-5)  # sums of weights round, which must not decide a tie
     wanted = before > _ERRORS_TO_TILT * n_axes
     sample = rows.first(_TILT_SAMPLE)
     leaning, _ = repeated(_logistic_step, _TILT_STEPS, wanted, (plane, slope), sample, n_axes)
-    # Sums of weights round, and a tie must not pass for a gain.
-    return select(wanted & (errors(leaning) < before * (1 - 1e-6)), leaning, plane)
+    return select(wanted & (errors(leaning) < before), leaning, plane)
 
 
 def draw_pool(seed: Array, rows: Rows, lam: Array | None) -> Array:

@@ -76,7 +76,7 @@ class MovingPoints(ClassifierMixin, BaseEstimator):
             X = X.toarray() if issparse(X) else np.asarray(X)
             data = Dataset(X, y, groups, weight)
             (labelling,), self.classes_ = data.labellings, data.classes
-            if y.dtype.kind not in "biuU":
+            if y.dtype.kind not in "biuSU":
                 check_classification_targets(self.classes_.repeat(3))  # as few, they draw a warning
             codes, weight, live = labelling.codes, labelling.weight, labelling.codes != ABSENT
             if weight is not None and not live.all():

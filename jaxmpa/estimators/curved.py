@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from jaxmpa._pairs.scores import finite_scores
 from jaxmpa._pairs.store import FitStore
 from jaxmpa._pairs.training import Trained
+from jaxmpa.boundaries import Hyperplane
 from jaxmpa.config import Config
 from jaxmpa.estimators import points
 from jaxmpa.estimators.base import Configured
@@ -46,7 +48,12 @@ step_budget, max_visits, frame, start, shuffle, keep, class_weight, random_state
             store, self._origin = FitStore((len(self.pairs_),)), np.zeros((1, table.X.shape[1]))
 
             def keep(trained: Trained, origin: np.ndarray) -> None:
-                store.put((trained.pair,), trained.fits)
+                fits = trained.fits
+                if type(fits.boundary) is Hyperplane:  # padding has added points too
+                    rows = table.samples().pair_sizes.max()
+                    planes = fits.boundary.cropped(rows, table.X.shape[1])
+                    fits = dataclasses.replace(fits, boundary=planes)
+                store.put((trained.pair,), fits)
                 self._origin[:] = origin
 
             train(self._key(), config, table, keep)
@@ -58,6 +65,7 @@ step_budget, max_visits, frame, start, shuffle, keep, class_weight, random_state
     @property
     def points_(self) -> Any:
         """The moving points of each curve."""
+        check_is_fitted(self, "classes_")
         held, origin = self._boundaries["points"][..., : self.n_features_in_], self._origin
         if len(held) == 1 or held.size <= points.MOST_COORDINATES:
             return held + origin

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import check_is_fitted
 
 from jaxmpa._data.inputs import float_type
 from jaxmpa._pairs.scores import linear
@@ -116,6 +117,7 @@ step_cap, step_budget, max_visits, frame, start, shuffle, keep : default="auto"
     @property
     def points_(self) -> Any:
         """The moving points of each plane."""
+        check_is_fitted(self, "classes_")
         if not isinstance(self._points, dict):
             return self._points
         shape = len(self.coef_), int(self._points["counts"].max()), self.coef_.shape[1]

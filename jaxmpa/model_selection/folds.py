@@ -62,6 +62,12 @@ class Folds(NamedTuple):
         return Folds(*(joined([rows[None] for rows in side], ABSENT) for side in sides))
 
 
+def _complete(folds: Folds) -> Folds:
+    if any(side.size == 0 or (side[:, 0] == ABSENT).any() for side in folds):
+        raise ValueError("every fold of cv must have training rows and test rows")
+    return folds
+
+
 class Splitter:
     """Gives each labelling the folds that scikit-learn would."""
 
@@ -81,7 +87,7 @@ class Splitter:
         """The folds under the true labels."""
         if self._dealing:
             return Folds(*(side[0] for side in self._dealt(labelling.strata[None], labelling)))
-        return self._ask(X, labelling.y if self._users_own else labelling.strata, labelling)
+        return _complete(self.unchecked(X, labelling))
 
     def shuffled(self, X: Any, labelling: Labelling, sources: np.ndarray, truth: Folds) -> Folds:
         """The folds when each row takes the label of the row in ``sources (r, n)``."""
@@ -92,16 +98,16 @@ class Splitter:
         labels = np.asarray(labelling.y) if self._users_own else labelling.strata
         unmoved = (sources == np.arange(len(labels))).all(1)  # a random splitter would not repeat
         return Folds.stack(
-            truth if same else self._ask(X, labels[source], labelling)
+            truth if same else _complete(self.unchecked(X, labelling, labels[source]))
             for source, same in zip(sources, unmoved, strict=True)
         )
 
-    def _ask(self, X: Any, y: Any, labelling: Labelling) -> Folds:
-        groups = labelling.groups if self._users_own else labelling.group_codes
-        folds = Folds.of(self._cv.split(X, y, groups), len(y))
-        if any(side.size == 0 or (side[:, 0] == ABSENT).any() for side in folds):
-            raise ValueError("every fold of cv must have training rows and test rows")
-        return folds
+    def unchecked(self, X: Any, labelling: Labelling, y: Any = None) -> Folds:
+        """The folds for ``y``, or for the true labels. Some may be empty."""
+        own = self._users_own
+        y = (labelling.y if own else labelling.strata) if y is None else y
+        groups = labelling.groups if own else labelling.group_codes
+        return Folds.of(self._cv.split(X, y, groups), len(y))
 
     def _dealt(self, strata: np.ndarray, labelling: Labelling) -> Folds:
         """Stratified folds for each row of ``strata (r, n)``, from few calls of the splitter.
@@ -122,7 +128,7 @@ class Splitter:
         for sizes in alike:
             if sizes not in self._deals:
                 y = np.repeat(np.arange(len(sizes)), sizes)
-                self._deals[sizes] = self._ask(y[:, None], y, labelling)
+                self._deals[sizes] = _complete(self.unchecked(y[:, None], labelling, y))
         sides = []
         for deals in Folds.stack(self._deals[sizes] for sizes in alike):
             rows = np.empty((len(strata), *deals.shape[1:]), np.int32)

@@ -76,7 +76,7 @@ def _called(function: Any, scores: np.ndarray, test: Samples, labels: np.ndarray
         own = scores[i, j, :, live] if scores.shape[2] > 1 else scores[i, j, 0, live]
         weights = {} if test.weight is None else {"sample_weight": test.weight[i, live]}
         if own.size and not np.isnan(own).any():
-            found[i, j] = function(labels[i, test.codes[i, live]], own, **weights)
+            found[i, j] = float(function(labels[i, test.codes[i, live]], own, **weights))
     return found
 
 
@@ -104,6 +104,7 @@ class Scoring:
     """Metrics of each fold or, if ``pairwise``, of each pair of classes in each fold."""
 
     def __init__(self, scoring: Metrics, pairwise: bool, data: Dataset) -> None:
+        scoring = scoring.tolist() if isinstance(scoring, np.ndarray) else scoring
         self.metrics = _named(scoring, weighted=data.labellings[0].weight is not None)
         self.several = isinstance(scoring, Mapping | list | tuple)
         self.pairwise, self._classes = bool(pairwise), data.classes

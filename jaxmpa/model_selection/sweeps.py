@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Collection, Mapping, Sized
 from typing import Any, Unpack
 
@@ -14,9 +15,9 @@ from jaxmpa._batch.planning import Options
 from jaxmpa._data import inputs
 from jaxmpa._fit.problem import Problem
 from jaxmpa.config import FIELDS, Config, altered, stacked
-from jaxmpa.prediction import accuracy
+from jaxmpa.prediction import UNSCORABLE, accuracy
 from jaxmpa.result import Fit
-from jaxmpa.status import warn_on_failure
+from jaxmpa.status import FitWarning, warn_on_failure
 from jaxmpa.training import DEFAULT
 
 _COUNTS = "n_epochs", "kept_epoch", "n_updates", "status"
@@ -116,8 +117,8 @@ def sweep(
     """
     if not isinstance(n_seeds, int | np.integer) or n_seeds < 1:
         raise ValueError(f"n_seeds must be a positive integer, not {n_seeds!r}")
-    if (X_test is None) != (y_test is None):
-        raise ValueError("X_test and y_test go together")
+    if (X_test is None) != (y_test is None) or (X_test is None and sample_weight_test is not None):
+        raise ValueError("X_test and y_test go together, and sample_weight_test needs both")
     problem = Problem.of(key, X, y, sample_weight, None, config)
     lists = _checked({} if grid is None else grid)
     sets = {"train_accuracy": (problem.X, problem.y, problem.sample_weight)}
@@ -152,6 +153,8 @@ def sweep(
         for place, i in enumerate(members):
             settings[i] = configs[i], fits, place
     warn_on_failure(results["status"].ravel())
+    if X_test is not None and np.isnan(results["test_accuracy"][results["status"] == 0]).any():
+        warnings.warn(f"test_accuracy is NaN where {UNSCORABLE}", FitWarning, stacklevel=2)
 
     dataset, setting, seed = np.indices(shape).reshape(3, -1)
     table = {"dataset": dataset, "seed": seed}

@@ -160,6 +160,8 @@ def permutation_test_score(
     Returns ``(score, permutation_scores, pvalue)``, which also has a ``corrected_pvalue`` for the
     whole batch. The other arguments are those of :func:`cross_val_score`.
 
+    A larger score must be a better one, so negate a loss.
+
     Labels are permuted within ``groups``. If every group has one label, whole groups exchange
     theirs. Each permutation gets the folds that ``cv`` gives its labels, and scores the mean of
     those that have a score. Datasets with the same rows and groups get the same permutations.

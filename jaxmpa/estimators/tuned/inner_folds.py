@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.model_selection import check_cv
 
 from jaxmpa._data.dataset import ABSENT, Labelling
 from jaxmpa.estimators.tuned.copies import originals
-from jaxmpa.model_selection.folds import Folds
+from jaxmpa.model_selection.folds import Splitter
 
 Split = tuple[np.ndarray, np.ndarray]
 """The numbers of a fold's training rows and of its test rows."""
@@ -53,9 +52,7 @@ def _given_splits(cv: Any, X: Any, labelling: Labelling) -> list[Split]:
     """The folds that ``cv`` makes of the caller's rows, renumbered without those of weight 0."""
     live = labelling.codes != ABSENT
     number = np.append(np.where(live, live.cumsum() - 1, ABSENT), ABSENT)  # where ABSENT points
-    splitter: Any = check_cv(cv)
-    folds = Folds.of(splitter.split(X, labelling.y, labelling.groups), len(live))
-    trains, tests = (number[side] for side in folds)
+    trains, tests = (number[side] for side in Splitter(cv).unchecked(X, labelling))
     if (tests == ABSENT).all():
         raise ValueError("cv must hold out some rows")
     return [(a[a != ABSENT], b[b != ABSENT]) for a, b in zip(trains, tests, strict=True)]
@@ -96,5 +93,7 @@ def inner_folds(
         repeats = np.maximum(counts * min(_MOST_REPEATS / counts.sum(), 1), 1).astype(int)
         codes, groups = codes.repeat(repeats), np.arange(repeats.sum())
         n_independent = max(counts.sum(), len(X))
-    splits = stratified_splits(codes, groups, cv, rng)
-    return InnerFolds(repeats, _with_every_class(splits, codes), float(n_independent))
+    splits = _with_every_class(stratified_splits(codes, groups, cv, rng), codes)
+    if labelling.group_codes is not None and not any(len(test) for _, test in splits):
+        raise ValueError("no row can be held out: groups puts all of each class in one group")
+    return InnerFolds(repeats, splits, float(n_independent))
